@@ -1,0 +1,5 @@
+import sys
+
+from grescheck.commands.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The `grescheck` command, one file for each subcommand."""

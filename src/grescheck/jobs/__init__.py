@@ -1,0 +1,1 @@
+"""The target of a run, the pool that runs its jobs, and their clean-up."""

@@ -1,0 +1,179 @@
+"""A cluster: what discovery finds, what a layout describes and what the sandbox builds."""
+
+from __future__ import annotations
+
+import functools
+from typing import Annotated, Optional
+
+from msgspec import Meta, Struct
+
+from grescheck.model import hostlist
+from grescheck.model.gres import GPU, Gres, count_of, parse_gres
+from grescheck.model.release import Feature, Release
+
+# `form` tells the file reader which spellings to accept. The patterns keep a value from becoming a directive.
+Memory = Annotated[int, Meta(ge=0, extra={"form": "memory"})]
+NodeList = Annotated[str, Meta(extra={"form": "nodes"})]
+GresList = Annotated[str, Meta(extra={"form": "gres"})]
+Keywords = Annotated[str, Meta(pattern=r"\A[\w/,:.=+-]*\Z", extra={"form": "keywords"})]
+Name = Annotated[str, Meta(pattern=r"\A\w[\w.+-]*\Z")]
+Count = Annotated[int, Meta(ge=0, le=1_000_000)]
+Positive = Annotated[int, Meta(ge=1, le=4096)]
+
+# State flags under which a node takes no new job. A node that is merely powered down does take one.
+_OUT_OF_SERVICE = {"down", "drain", "drained", "draining", "fail", "future", "invalid_reg", "not_responding", "unknown"}
+_SET_ASIDE = {"maint", "maintenance", "reserved"}
+
+
+class Node(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """One node. In a file, `name` may be a range of like nodes."""
+
+    name: NodeList
+    sockets: Positive = 1
+    cores_per_socket: Positive
+    threads_per_core: Positive = 1
+    memory: Memory
+    gres: GresList = ""
+    cpus: Count = 0  # where it is not sockets x cores x threads
+    reserved_cpus: Count = 0
+    reserved_memory: Memory = 0
+    state: Keywords = ""
+    reason: str = ""
+
+    @property
+    def resources(self) -> tuple[Gres, ...]:
+        return parse_gres(self.gres)
+
+    @property
+    def gpus(self) -> tuple[Gres, ...]:
+        return tuple(item for item in self.resources if item.name == GPU and item.count)
+
+    @property
+    def gpu_count(self) -> int:
+        return count_of(self.resources)
+
+    @property
+    def gpu_types(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(item.type for item in self.gpus if item.type))
+
+    @property
+    def has_affinity(self) -> bool:
+        return any(item.sockets for item in self.gpus)
+
+    @property
+    def cores(self) -> int:
+        return self.sockets * self.cores_per_socket
+
+    @property
+    def total_cpus(self) -> int:
+        return self.cpus or self.cores * self.threads_per_core
+
+    @property
+    def cpus_per_core(self) -> int:
+        return max(1, self.total_cpus // self.cores)
+
+    @property
+    def usable_cpus(self) -> int:
+        return self.total_cpus - self.reserved_cpus
+
+    @property
+    def usable_memory(self) -> int:
+        return self.memory - self.reserved_memory
+
+    @property
+    def in_service(self) -> bool:
+        return _OUT_OF_SERVICE.isdisjoint(self.state.split("+"))
+
+    @property
+    def is_reserved(self) -> bool:
+        return not _SET_ASIDE.isdisjoint(self.state.split("+"))
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """Equal for nodes that any request fits equally well."""
+        return (self.sockets, self.cores, self.threads_per_core, self.usable_cpus, self.usable_memory, self.gres)
+
+
+class Defaults(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The defaults and limits that both the cluster and a partition can set. 0 means not set."""
+
+    def_mem_per_cpu: Memory = 0
+    def_mem_per_gpu: Memory = 0
+    def_mem_per_node: Memory = 0
+    def_cpu_per_gpu: Count = 0
+    max_mem_per_cpu: Memory = 0
+    max_mem_per_node: Memory = 0
+
+
+class Partition(Defaults, frozen=True, omit_defaults=True, kw_only=True):
+    name: Name
+    nodes: NodeList = ""  # in a file, all nodes if left out
+    default: bool = False
+    state: Keywords = "up"
+    over_subscribe: Keywords = "no"
+    select_type_parameters: Keywords = ""
+    min_nodes: Count = 0
+    max_nodes: Count = 0
+    max_cpus_per_node: Count = 0
+    max_minutes: Count = 0
+    priority_tier: Count = 1
+    preempt_mode: Keywords = "off"
+    tres_billing_weights: Keywords = ""
+
+
+class Settings(Defaults, frozen=True, omit_defaults=True, kw_only=True):
+    """What slurm.conf and cgroup.conf say about allocation. Keywords are in lower case."""
+
+    select_type: Keywords = "select/cons_tres"
+    select_type_parameters: Keywords = "cr_core_memory"
+    enforce_part_limits: Keywords = "no"
+    preempt_type: Keywords = ""
+    priority_flags: Keywords = ""
+    job_submit_plugins: Keywords = ""
+    accounting: bool = False
+    accounting_storage_tres: Keywords = ""
+    accounting_storage_enforce: Keywords = ""
+    constrain_devices: bool = False
+    constrain_ram_space: bool = False
+    allowed_ram_space: Count = 100
+    min_ram_space: Memory = 30
+
+
+class GpuLimit(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A QOS or an account that the user may submit under, and its limits on GPUs. 0 means none."""
+
+    name: Name
+    max_gpus_per_job: Count = 0
+    max_gpus_at_once: Count = 0  # a QOS's MaxTRESPerUser, an association's GrpTRES
+
+
+class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True):
+    name: Name = "sandbox"
+    version: str = ""
+    settings: Settings = Settings()
+    nodes: tuple[Node, ...]
+    partitions: tuple[Partition, ...]
+    qos: tuple[GpuLimit, ...] = ()
+    accounts: tuple[GpuLimit, ...] = ()
+
+    @property
+    def release(self) -> Release:
+        return Release.parse(self.version)
+
+    def has(self, feature: Feature) -> bool:
+        return self.release >= feature.since
+
+    def node(self, name: str) -> Node:
+        return self.nodes_by_name[name]
+
+    @functools.cached_property
+    def nodes_by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    def partition(self, name: str | None) -> Optional[Partition]:
+        """The partition of that name, or the default one."""
+        return next((each for each in self.partitions if (each.name == name if name else each.default)), None)
+
+    def nodes_of(self, partition: Partition) -> tuple[Node, ...]:
+        known = self.nodes_by_name
+        return tuple(known[name] for name in hostlist.expand(partition.nodes) if name in known)

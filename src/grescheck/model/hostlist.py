@@ -1,0 +1,43 @@
+"""Slurm's node ranges, such as `gpu[01-16],big1`."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+MAX_NODES = 100_000
+
+# NodeSet also knows groups, wildcards, steps and set operators, none of which Slurm has.
+_BRACKETS = r"\[\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*\]"
+_PATTERN = rf"\w(?:[\w.-]|{_BRACKETS})*"
+
+
+@functools.lru_cache(maxsize=4096)
+def expand(ranges: str) -> tuple[str, ...]:
+    """Every name in the ranges, once, in natural order."""
+    if not ranges:
+        return ()
+    if not re.fullmatch(f"{_PATTERN}(?:,{_PATTERN})*", ranges, re.ASCII):
+        raise ValueError(f"{ranges!r} is not a list of nodes, such as gpu[01-16],big1")
+    if sum(_size(pattern) for pattern in re.findall(_PATTERN, ranges)) > MAX_NODES:
+        raise ValueError(f"{ranges!r} names more than the limit of {MAX_NODES:,} nodes")
+    try:
+        return tuple(NodeSet(ranges, resolver=RESOLVER_NOGROUP))
+    except NodeSetException as error:
+        raise ValueError(f"{ranges!r} is not a list of nodes: {error}") from error
+
+
+def fold(names: Iterable[str]) -> str:
+    return str(NodeSet(",".join(names), resolver=RESOLVER_NOGROUP))
+
+
+def _size(pattern: str) -> int:
+    """How many names a pattern has, worked out without building them."""
+    size = 1
+    for brackets in re.findall(_BRACKETS, pattern):
+        spans = re.findall(r"(\d+)(?:-(\d+))?", brackets)
+        size *= sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
+    return size

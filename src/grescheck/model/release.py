@@ -1,0 +1,45 @@
+"""Slurm releases, and what the documentation of each promises that an older one's did not."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+from typing import NamedTuple
+
+
+class Release(NamedTuple):
+    year: int
+    month: int
+
+    @classmethod
+    def parse(cls, text: str) -> Release:
+        """From `24.11`, `24.11.5` or `slurm-wlm 24.11.5`."""
+        match = re.search(r"(?<![\d.])(\d\d)\.(\d\d)(?!\d)", text)
+        if not match:
+            raise ValueError(f"{text!r} is not a Slurm release, such as 24.11")
+        return cls(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.year}.{self.month:02}"
+
+
+class Feature(Enum):
+    """A documented change. The release is the first whose manual pages describe it."""
+
+    PER_TASK_BINDING = "binding each task to its own GPUs", Release(21, 8)
+    GPUS_ON_NODE = "SLURM_GPUS_ON_NODE", Release(21, 8)
+    A_GPU_ON_EVERY_NODE = "at least one GPU on each node of a --gpus job", Release(21, 8)
+    EXCLUSIVE_TAKES_ALL_GRES = "all of a node's GRES for an --exclusive job", Release(20, 11)
+    SHARDS = "shard", Release(22, 5)
+    MULTIPLE_FILES = "GPUs of several device files", Release(21, 8)
+    OVERLAP_SHARES_GPUS = "sharing GPUs between steps with --overlap", Release(22, 5)
+    JSON = "scontrol --json", Release(23, 2)
+    TRES_PER_TASK = "--tres-per-task", Release(23, 2)
+    TRES_BIND = "--tres-bind", Release(23, 11)
+    STEP_CPUS_PER_GPU = "--cpus-per-gpu on a step", Release(23, 11)
+    STEP_GPUS_OVERRIDE_THE_JOBS = "a step's --gpus replacing the job's --gpus-per-node", Release(24, 11)
+    GRES_EXCLUDES_GPUS_PER_NODE = "refusing --gres=gpu with --gpus-per-node", Release(26, 5)
+
+    def __init__(self, description: str, since: Release) -> None:
+        self.description = description
+        self.since = since

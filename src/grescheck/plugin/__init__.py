@@ -1,0 +1,1 @@
+"""The pytest glue: options, markers, fixtures and the summary."""

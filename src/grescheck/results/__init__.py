@@ -1,0 +1,1 @@
+"""Verdicts, the run record and reports."""

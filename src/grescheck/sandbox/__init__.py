@@ -1,0 +1,1 @@
+"""Private clusters of real Slurm daemons with fake GPUs."""

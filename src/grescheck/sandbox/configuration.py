@@ -1,0 +1,220 @@
+"""Renders a layout as slurm.conf, gres.conf and cgroup.conf."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from grescheck.errors import UsageError
+from grescheck.model.cluster import Defaults, Node, Partition
+from grescheck.model.gres import GPU, SHARES_OF_A_GPU
+from grescheck.model.layout import Layout
+from grescheck.model.release import Release
+from grescheck.sandbox.installation import Installation
+
+DATABASE_PORT = 3306
+SLURMDBD_PORT = 6819
+_FIRST_PORT = 7000  # the network is the sandbox's own, so every port is free
+
+_SLICE_TYPE = re.compile(r"\dg\.\d+gb")
+_SCHEDULER = "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1"
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError as error:
+        raise UsageError(f"Slurm needs a user name, and user {os.geteuid()} has none on this machine") from error
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """The files of one copy of a layout."""
+
+    layout: Layout
+    installation: Installation
+    sandbox_folder: Path
+    copy: int
+
+    @property
+    def folder(self) -> Path:
+        return self.sandbox_folder / str(self.copy)
+
+    @property
+    def cluster_name(self) -> str:
+        """Copies that share a database must differ in name."""
+        name = re.sub(r"\W", "_", self.layout.name.lower())
+        return f"{name}{self.copy}" if self.copy and self.layout.settings.accounting else name
+
+    @property
+    def enforces(self) -> bool:
+        return self.layout.settings.constrain_devices or self.layout.settings.constrain_ram_space
+
+    def slurm_conf(self, munge_socket: Path) -> str:
+        lines = [
+            *_assignments({**self._daemons(munge_socket), **self._allocation(), **self._accounting(munge_socket)}),
+            *(" ".join(_assignments(self._node(node, number))) for number, node in enumerate(self.layout.nodes, 1)),
+            *(" ".join(_assignments(_partition(partition))) for partition in self.layout.partitions),
+        ]
+        return "\n".join(lines) + "\n"
+
+    def gres_conf(self) -> str:
+        return "".join(
+            " ".join(_assignments({"NodeName": node.name, **entry})) + "\n"
+            for node in self.layout.nodes
+            for entry in self._gres_entries(node)
+        )
+
+    def cgroup_conf(self) -> str:
+        settings = self.layout.settings
+        if not self.enforces:
+            return "CgroupPlugin=disabled\n" if self.installation.release >= Release(24, 5) else ""
+        values: dict[str, object] = {
+            "ConstrainDevices": "yes" if settings.constrain_devices else "no",
+            "ConstrainRAMSpace": "yes" if settings.constrain_ram_space else "no",
+            "AllowedRAMSpace": settings.allowed_ram_space,
+            "MinRAMSpace": settings.min_ram_space,
+        }
+        return "\n".join(_assignments(values)) + "\n"
+
+    def device_files(self) -> set[Path]:
+        """Every file that gres.conf names."""
+        lists = re.findall(r"Files?=(\S+)", self.gres_conf())
+        return {Path(file) for files in lists for file in files.split(",")}
+
+    def _port(self, number: int) -> int:
+        return _FIRST_PORT + self.copy * (len(self.layout.nodes) + 1) + number
+
+    def _daemons(self, munge_socket: Path) -> dict[str, object]:
+        scripts = self.layout.scripts
+        return {
+            "ClusterName": self.cluster_name,
+            "SlurmctldHost": "localhost(127.0.0.1)",
+            "SlurmctldPort": self._port(0),
+            "SlurmUser": user_name(),
+            "SlurmdUser": user_name(),
+            "AuthInfo": f"socket={munge_socket}",
+            "PluginDir": self.installation.plugins and self.sandbox_folder / "plugins",
+            "StateSaveLocation": self.folder / "state",
+            "SlurmctldPidFile": self.folder / "slurmctld.pid",
+            "SlurmctldLogFile": self.folder / "slurmctld.log",
+            "SlurmdSpoolDir": self.folder / "nodes/%n",
+            "SlurmdPidFile": self.folder / "nodes/%n/slurmd.pid",
+            "SlurmdLogFile": self.folder / "nodes/%n/slurmd.log",
+            "SlurmdParameters": "config_overrides",
+            "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",
+            "DebugFlags": not self.installation.multiple_slurmd and "NO_CONF_HASH",
+            "ProctrackType": "proctrack/cgroup" if self.enforces else "proctrack/linuxproc",
+            "TaskPlugin": "task/cgroup" if self.enforces else "task/none",
+            "MpiDefault": "none",
+            "MailProg": "/bin/true",
+            "ReturnToService": 2,
+            "SchedulerParameters": _SCHEDULER,
+            "JobSubmitPlugins": scripts.job_submit and "lua",
+            "Prolog": scripts.prolog and self.folder / "prolog",
+            "Epilog": scripts.epilog and self.folder / "epilog",
+            "TaskProlog": scripts.task_prolog and self.folder / "task_prolog",
+        }
+
+    def _allocation(self) -> dict[str, object]:
+        settings = self.layout.settings
+        return {
+            "GresTypes": ",".join(dict.fromkeys(item.name for node in self.layout.nodes for item in node.resources)),
+            "SelectType": settings.select_type,
+            "SelectTypeParameters": settings.select_type_parameters,
+            "EnforcePartLimits": settings.enforce_part_limits,
+            "PreemptType": settings.preempt_type,
+            "PreemptMode": settings.preempt_type and "cancel",
+            "PriorityFlags": settings.priority_flags,
+            **_defaults(settings),
+        }
+
+    def _accounting(self, munge_socket: Path) -> dict[str, object]:
+        settings = self.layout.settings
+        if not settings.accounting:
+            return {}
+        return {
+            "AccountingStorageType": "accounting_storage/slurmdbd",
+            "AccountingStorageHost": "127.0.0.1",
+            "AccountingStoragePort": SLURMDBD_PORT,
+            "AccountingStoragePass": munge_socket,
+            "AccountingStorageTRES": settings.accounting_storage_tres,
+            "AccountingStorageEnforce": settings.accounting_storage_enforce,
+        }
+
+    def _node(self, node: Node, number: int) -> dict[str, object]:
+        return {
+            "NodeName": node.name,
+            "NodeHostname": node.name,
+            "NodeAddr": "127.0.0.1",
+            "Port": self._port(number),
+            "CPUs": node.total_cpus,
+            "Sockets": node.sockets,
+            "CoresPerSocket": node.cores_per_socket,
+            "ThreadsPerCore": node.threads_per_core,
+            "RealMemory": node.memory,
+            "MemSpecLimit": node.reserved_memory,
+            "CoreSpecCount": node.reserved_cpus // node.cpus_per_core,
+            "Gres": re.sub(r"\(S:[^)]*\)", "", node.gres),
+        }
+
+    def _gres_entries(self, node: Node) -> Iterator[dict[str, object]]:
+        # With cgroups each node has a /dev of its own. Without, links to /dev/null pass for devices.
+        devices = Path("/dev") if self.enforces else self.sandbox_folder / "dev"
+        index = 0
+        for item in node.gpus:
+            for position in range(item.count):
+                entry: dict[str, object] = {"Name": GPU, "Type": item.type}
+                if _SLICE_TYPE.search(item.type or ""):
+                    entry["MultipleFiles"] = f"{devices}/nvidia{index},{devices}/nvidia-cap{index}"
+                else:
+                    entry["File"] = f"{devices}/nvidia{index}"
+                if item.sockets:
+                    first = item.sockets[position * len(item.sockets) // item.count] * node.cores_per_socket
+                    entry["Cores"] = f"{first}-{first + node.cores_per_socket - 1}"
+                index += 1
+                yield entry
+        for item in node.resources:
+            if item.name in SHARES_OF_A_GPU:
+                yield {"Name": item.name, "Count": item.count}
+            elif item.name != GPU:
+                yield {"Name": item.name, "Type": item.type, "Count": item.count, "Flags": "CountOnly"}
+
+
+def _partition(partition: Partition) -> dict[str, object]:
+    return {
+        "PartitionName": partition.name,
+        "Nodes": partition.nodes,
+        "Default": partition.default and "YES",
+        "State": partition.state,
+        "OverSubscribe": partition.over_subscribe,
+        "SelectTypeParameters": partition.select_type_parameters,
+        "MinNodes": partition.min_nodes,
+        "MaxNodes": partition.max_nodes,
+        "MaxCPUsPerNode": partition.max_cpus_per_node,
+        "MaxTime": partition.max_minutes,
+        "PriorityTier": partition.priority_tier,
+        "PreemptMode": partition.preempt_mode,
+        "TRESBillingWeights": partition.tres_billing_weights,
+        **_defaults(partition),
+    }
+
+
+def _defaults(defaults: Defaults) -> dict[str, object]:
+    return {
+        "DefMemPerCPU": defaults.def_mem_per_cpu,
+        "DefMemPerGPU": defaults.def_mem_per_gpu,
+        "DefMemPerNode": defaults.def_mem_per_node,
+        "DefCpuPerGPU": defaults.def_cpu_per_gpu,
+        "MaxMemPerCPU": defaults.max_mem_per_cpu,
+        "MaxMemPerNode": defaults.max_mem_per_node,
+    }
+
+
+def _assignments(values: dict[str, object]) -> list[str]:
+    """What is empty, zero or false is left to Slurm's default."""
+    return [f"{name}={value}" for name, value in values.items() if value]

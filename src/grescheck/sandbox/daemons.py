@@ -1,0 +1,149 @@
+"""Starts and stops a sandbox: one or more independent copies of a layout."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import secrets
+import threading
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from grescheck.errors import UsageError
+from grescheck.files import read_text
+from grescheck.model.gres import count_of
+from grescheck.model.layout import Layout
+from grescheck.model.release import Feature
+from grescheck.sandbox import accounting, enforcement
+from grescheck.sandbox.configuration import Configuration
+from grescheck.sandbox.installation import Installation, host_or_debian_program
+from grescheck.sandbox.isolation import Isolation
+from grescheck.sandbox.waiting import wait_until
+from grescheck.slurm.client import Client, clean_environment
+
+
+class Sandbox:
+    """Use as a context manager. Nothing of it outlives the block, or the process."""
+
+    def __init__(self, layout: Layout, installation: Installation) -> None:
+        self.layout = layout
+        self.installation = installation
+        self._copies = itertools.count()
+        self._database_lock = threading.Lock()
+        if layout.settings.constrain_devices or layout.settings.constrain_ram_space:
+            enforcement.check_host()
+        self._mariadbd = layout.settings.accounting and host_or_debian_program("mariadbd", "mariadb-server-core")
+        self._isolation = Isolation()
+        self.folder = self._isolation.folder
+
+    def __enter__(self) -> Sandbox:
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._isolation.close()
+
+    def start_copy(self) -> Client:
+        """Starts another idle cluster of this layout. The first must be ready before others start."""
+        configuration = Configuration(self.layout, self.installation, self.folder, next(self._copies))
+        client = Client(self._environment(configuration), self._isolation.client_prefix)
+        self._write_files(configuration)
+        if self._mariadbd:
+            with self._database_lock:
+                if configuration.copy == 0:
+                    accounting.start_slurmdbd(self._isolation, configuration, self._munge_socket(self.folder), client)
+                accounting.add_cluster(configuration, client)
+        # A slurmd that finds no controller waits a second before it tries again.
+        self._isolation.start_daemons("slurmctld -D &", client.variables())
+        log = configuration.folder / "slurmctld.log"
+        wait_until(lambda: log.exists() and b"Running as primary" in log.read_bytes(), "controller", self.folder)
+        self._start_nodes(configuration, client)
+        wait_until(lambda: self._nodes_are_idle(client), "nodes", configuration.folder)
+        if self._mariadbd:
+            with self._database_lock:
+                accounting.add_limits(configuration, client)
+        for node in self.layout.nodes:
+            if not node.in_service:
+                state = "drain" if "drain" in node.state else "down"
+                reason = f"Reason={node.reason or 'as in the layout'}"
+                client.output("scontrol", "update", f"NodeName={node.name}", f"State={state}", reason)
+        return client
+
+    def _prepare(self) -> None:
+        (self.folder / "bin").mkdir()
+        (self.folder / "dev").mkdir()
+        for name, program in self.installation.programs.items():
+            (self.folder / "bin" / name).symlink_to(program)
+        if self.installation.plugins:
+            (self.folder / "plugins").symlink_to(self.installation.plugins)
+        key = self.folder / "munge.key"
+        key.touch(mode=0o600)
+        key.write_bytes(secrets.token_bytes(128))
+        self._isolation.start_daemons(self._munged(self.folder), clean_environment())
+        if self._mariadbd:
+            accounting.start_database(self._isolation, self._mariadbd, clean_environment())
+
+    def _environment(self, configuration: Configuration) -> dict[str, str]:
+        inherited = {name: value for name, value in clean_environment().items() if not name.startswith("SLURM_")}
+        path = os.pathsep.join([str(self.folder / "bin"), *os.get_exec_path()])
+        return {**inherited, "PATH": path, "SLURM_CONF": str(configuration.folder / "slurm.conf")}
+
+    def _write_files(self, configuration: Configuration) -> None:
+        folder = configuration.folder
+        (folder / "state").mkdir(parents=True)
+        self._write_configuration(configuration, folder, self._munge_socket(self.folder))
+        for node in self.layout.nodes:
+            (folder / "nodes" / node.name).mkdir(parents=True)
+        if configuration.copy == 0 and not configuration.enforces:
+            for device in configuration.device_files():
+                device.symlink_to(os.devnull)
+        for key, source in asdict(self.layout.scripts).items():
+            if source:
+                script = folder / ("job_submit.lua" if key == "job_submit" else key)
+                script.write_text(read_text(Path(source)), encoding="utf-8")
+                script.chmod(0o700)
+
+    @staticmethod
+    def _write_configuration(configuration: Configuration, folder: Path, munge_socket: Path) -> None:
+        (folder / "slurm.conf").write_text(configuration.slurm_conf(munge_socket))
+        (folder / "gres.conf").write_text(configuration.gres_conf())
+        if text := configuration.cgroup_conf():
+            (folder / "cgroup.conf").write_text(text)
+
+    def _start_nodes(self, configuration: Configuration, client: Client) -> None:
+        # Node names and the folder hold no character that a shell gives meaning to.
+        lines = []
+        for node in self.layout.nodes:
+            command = f"{self.folder}/bin/slurmd -D -N {node.name} -d {self.folder}/bin/slurmstepd"
+            if not self.installation.multiple_slurmd:
+                # Such a build takes a credential that another node has decoded for a replay.
+                folder = configuration.folder / "nodes" / node.name
+                self._write_configuration(configuration, folder, self._munge_socket(folder))
+                lines.append(self._munged(folder))
+                command = f"env SLURM_CONF={folder}/slurm.conf {command}"
+            lines.append(f"{enforcement.confined(command, node, configuration) if configuration.enforces else command} &")
+        script = configuration.folder / "start-nodes"
+        script.write_text("\n".join(lines) + "\n")
+        self._isolation.start_daemons(f". {script}", client.variables())
+
+    def _nodes_are_idle(self, client: Client) -> bool:
+        nodes = client.run("scontrol", "--oneliner", "show", "nodes").stdout
+        return nodes.count(" State=IDLE ") == len(self.layout.nodes)
+
+    def _munged(self, folder: Path) -> str:
+        """--force lets the socket stay in a folder that only this user can enter."""
+        files = " ".join(f"--{kind}-file={folder}/munged.{kind}" for kind in ("pid", "log", "seed"))
+        key = f"--key-file={self.folder}/munge.key"
+        return f"{self.folder}/bin/munged --force --group-update-time=-1 {key} --socket={self._munge_socket(folder)} {files}"
+
+    @staticmethod
+    def _munge_socket(folder: Path) -> Path:
+        return folder / "munge"

@@ -1,0 +1,193 @@
+"""Downloads Debian's packages without root, and unpacks them so that they run from a folder."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import platformdirs
+
+from grescheck.errors import UsageError
+from grescheck.model.release import Release
+
+SUITES = {"20.11": "bullseye", "22.05": "bookworm", "24.11": "trixie", "26.05": "forky"}
+
+_DEBIAN_SUITE_NAMES = {*SUITES.values(), "oldoldstable", "oldstable", "stable", "testing", "unstable", "sid"}
+_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+# The host's hooks act on the host's own lists and cache.
+_NO_HOOKS = "".join(f"#clear APT::Update::{hook};\n" for hook in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"))
+_WHAT_TO_INSTALL = (
+    "Install Slurm's daemons, its client commands and munge (slurmctld, slurmd, srun, munged), "
+    "or name a build with --slurm PREFIX."
+)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("GRESCHECK_CACHE") or platformdirs.user_cache_path("grescheck")).absolute()
+
+
+def host_release() -> str:
+    """The Slurm release of this machine's own Debian suite, or else that of Debian 13."""
+    try:
+        described = Path("/etc/os-release").read_text()
+    except OSError:
+        described = ""
+    return next((release for release, suite in SUITES.items() if f"VERSION_CODENAME={suite}" in described), "24.11")
+
+
+def unpacked(name: str, suite: str, packages: Sequence[str], slurm_release: str | None = None) -> Path:
+    """The cached root that holds these packages and all that they need, fetched first if need be."""
+    root = cache_folder() / f"{name}-{os.uname().machine}"
+    # Programs are tied to the root's path, so a cache that was moved counts as missing. The stamp is written last.
+    stamp, description = root / "complete", f"{root}\n{' '.join(packages)}\n"
+
+    def is_complete() -> bool:
+        return stamp.is_file() and stamp.read_text() == description
+
+    if is_complete():
+        return root
+    if re.search(r"[:;$]", str(root)):
+        raise UsageError(f"programs cannot run from {root}: set GRESCHECK_CACHE to a path without ':', ';' or '$'")
+    try:
+        root.parent.mkdir(parents=True, exist_ok=True)
+        with (root.parent / f"{root.name}.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                _progress(f"{name}: waiting for another run that is fetching it")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if not is_complete():
+                _fetch(name, suite, packages, slurm_release, root)
+                stamp.write_text(description)
+    except OSError as error:
+        raise UsageError(f"cannot fill the cache {root.parent}: {error}; set GRESCHECK_CACHE to move it") from error
+    return root
+
+
+def _fetch(name: str, suite: str, packages: Sequence[str], slurm_release: str | None, root: Path) -> None:
+    if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
+        raise UsageError(f"cannot fetch {name}: this machine has no apt-get. {_WHAT_TO_INSTALL}")
+    shutil.rmtree(root, ignore_errors=True)
+    apt = root / "apt"
+    try:
+        options = _private_apt(apt, suite)
+        _progress(f"{name}: reading the package list of Debian {suite} (once; kept in {root.parent})")
+        _run(f"Debian {suite} cannot be read, or is gone from the mirror", "apt-get", *options, "update", "--error-on=any")
+        if slurm_release:
+            _check_release(options, suite, slurm_release)
+        _progress(f"{name}: downloading")
+        download = ("install", "--yes", "--download-only", "--no-install-recommends", *packages, "patchelf")
+        _run(f"cannot download {name}", "apt-get", *options, *download)
+        archives = sorted((apt / "cache/archives").glob("*.deb"))
+        _progress(f"{name}: unpacking {len(archives)} packages")
+        for archive in archives:
+            _run(f"cannot unpack {archive.name}", "dpkg-deb", "--extract", str(archive), str(root))
+        _tie_to_own_libraries(root)
+    except BaseException:
+        shutil.rmtree(root, ignore_errors=True)
+        raise
+    shutil.rmtree(apt)
+
+
+def _private_apt(folder: Path, suite: str) -> list[str]:
+    """Options that give apt its own lists, cache and an empty system, but keep the host's proxy and keys."""
+    for name in ("lists/partial", "cache/archives/partial", "empty"):
+        (folder / name).mkdir(parents=True)
+    signed_by = f"[signed-by={_KEYRING}] " if _KEYRING.exists() else ""
+    (folder / "sources.list").write_text(f"deb {signed_by}{_mirror()} {suite} main\n")
+    (folder / "status").touch()
+    (folder / "apt.conf").write_text(_NO_HOOKS)
+    settings = {
+        "Dir::Etc::SourceList": folder / "sources.list",
+        "Dir::Etc::SourceParts": folder / "empty",
+        "Dir::Etc::Preferences": folder / "status",
+        "Dir::Etc::PreferencesParts": folder / "empty",
+        "Dir::State": folder,
+        "Dir::State::Lists": folder / "lists",
+        "Dir::State::status": folder / "status",
+        "Dir::Cache": folder / "cache",
+        "Dir::Log": folder,
+        "Debug::NoLocking": 1,
+        "APT::Default-Release": "",
+        "Acquire::Languages": "none",
+        "Acquire::Retries": 3,
+    }
+    return ["-c", str(folder / "apt.conf"), *(f"-o{name}={value}" for name, value in settings.items())]
+
+
+def _mirror() -> str:
+    if named := os.environ.get("GRESCHECK_DEBIAN_MIRROR"):
+        if not re.fullmatch(r"[\w+]+:\S+", named):
+            raise UsageError(f"GRESCHECK_DEBIAN_MIRROR is not a URL: {named!r}")
+        return named
+    fields = "$(RELEASE) $(COMPONENT) $(REPO_URI)"
+    sources = _run("cannot list apt's sources", "apt-get", "indextargets", "--no-release-info", "--format", fields)
+    mirrors = [
+        words[2]
+        for words in map(str.split, sources.splitlines())
+        if len(words) == 3 and words[0] in _DEBIAN_SUITE_NAMES and words[1] == "main"
+    ]
+    if not mirrors:
+        raise UsageError(f"apt has no Debian mirror here; name one in GRESCHECK_DEBIAN_MIRROR. Or: {_WHAT_TO_INSTALL}")
+    # Third-party sources borrow Debian's suite names.
+    return max(mirrors, key=lambda url: url.rstrip("/").endswith("/debian"))
+
+
+def _check_release(options: list[str], suite: str, wanted: str) -> None:
+    """A suite that is still in development moves on to newer releases."""
+    policy = _run("cannot look up slurmctld", "apt-cache", *options, "policy", "slurmctld")
+    offered = re.search(r"Candidate: (?:\d+:)?(\d\S+)", policy)
+    if not offered or str(Release.parse(offered[1])) != wanted:
+        has = f"has Slurm {offered[1]}" if offered else "has no Slurm"
+        raise UsageError(f"Debian no longer has Slurm {wanted}: {suite} {has}. Build it, and use --slurm PREFIX.")
+
+
+def _tie_to_own_libraries(root: Path) -> None:
+    """Points each program at the root's own loader and libraries, so that it needs no chroot and no variables."""
+    loader = next(path for path in sorted(root.glob("**/lib/*-linux-*/ld*.so.[0-9]")) if path.exists())
+    folders = [folder for folder in (root / lib / loader.parent.name for lib in ("lib", "usr/lib")) if folder.is_dir()]
+    plugins = folders[-1] / "slurm-wlm"
+    libraries = ":".join(map(str, (*folders, plugins)))
+    for link in (path for folder in folders for path in folder.iterdir() if path.is_symlink()):
+        if (target := os.readlink(link)).startswith("/"):
+            link.unlink()
+            link.symlink_to(root / target.lstrip("/"))
+    patchelf = (str(loader), "--library-path", libraries, str(root / "usr/bin/patchelf"))
+    programs = [
+        path
+        for pattern in ("usr/bin/s*", "usr/sbin/slurm*", "usr/sbin/munged", "usr/sbin/mariadbd")
+        for path in root.glob(pattern)
+        if _is_elf(path)
+    ]
+    for program in programs:
+        _run(f"cannot prepare {program}", *patchelf, "--set-interpreter", str(loader), str(program))
+    # A plugin's own search path would hide the program's.
+    for file in (*programs, *filter(_is_elf, plugins.glob("*.so"))):
+        _run(f"cannot prepare {file}", *patchelf, "--remove-rpath", str(file))
+    for program in programs:
+        _run(f"cannot prepare {program}", *patchelf, "--force-rpath", "--set-rpath", libraries, str(program))
+
+
+def _is_elf(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def _run(problem: str, *command: str) -> str:
+    environment = {**os.environ, "LC_ALL": "C"}
+    done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        raise UsageError(f"{problem}:\n{done.stderr.strip()}\n{_WHAT_TO_INSTALL}")
+    return done.stdout
+
+
+def _progress(message: str) -> None:
+    print(f"grescheck: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,92 @@
+"""Finds the Slurm that a sandbox runs: the host's, a site's own build, or one of Debian's."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from grescheck.errors import UsageError
+from grescheck.model.release import Release
+from grescheck.sandbox import debian
+
+_NEEDED = ("slurmctld", "slurmd", "slurmstepd", "srun", "sbatch", "salloc", "scontrol", "squeue", "scancel")
+_OPTIONAL = ("slurmdbd", "sacct", "sacctmgr", "sattach", "sdiag", "sinfo", "sprio", "sshare", "sstat", "munged")
+_PACKAGES = ("slurmctld", "slurmd", "slurm-client", "slurmdbd", "munge")
+
+
+@dataclass(frozen=True)
+class Installation:
+    programs: dict[str, Path]
+    version: str
+    plugins: Path | None = None  # None where the build knows its own
+    multiple_slurmd: bool = False  # unless this is certain, each node gets a munged of its own
+
+    @property
+    def release(self) -> Release:
+        return Release.parse(self.version)
+
+
+def check_choice(choice: str | None) -> None:
+    """Refuses a bad --slurm at once, before anything is fetched."""
+    if choice is None or choice in debian.SUITES or Path(choice).is_dir():
+        return
+    kind = "is not a release that Debian has" if re.fullmatch(r"[\d.]+", choice) else "is not a folder"
+    raise UsageError(f"--slurm {choice} {kind}; choose {', '.join(debian.SUITES)}, or the prefix of your own build")
+
+
+def find_installation(choice: str | None) -> Installation:
+    check_choice(choice)
+    if choice in debian.SUITES:
+        return _from_debian(choice)
+    folders = [Path(choice).absolute() / name for name in ("bin", "sbin")] if choice else _host_folders()
+    programs = _programs_in(folders)
+    if missing := [name for name in _NEEDED if name not in programs]:
+        if choice:
+            raise UsageError(f"--slurm {choice}: its bin/ and sbin/ lack {', '.join(missing)}")
+        return _from_debian(debian.host_release())
+    if "munged" not in programs:
+        programs["munged"] = host_or_debian_program("munged", "munge")
+    return Installation(programs, _version(programs))
+
+
+def host_or_debian_program(name: str, package: str) -> Path:
+    if found := shutil.which(name, path=os.pathsep.join(map(str, _host_folders()))):
+        return Path(found)
+    return debian.unpacked(package, debian.SUITES[debian.host_release()], [package]) / "usr/sbin" / name
+
+
+def _from_debian(release: str) -> Installation:
+    root = debian.unpacked(f"slurm-{release}", debian.SUITES[release], _PACKAGES, release)
+    programs = _programs_in([root / "usr/bin", root / "usr/sbin"])
+    return Installation(programs, _version(programs), next(root.glob("usr/lib/*/slurm-wlm")), multiple_slurmd=True)
+
+
+def _host_folders() -> list[Path]:
+    return [Path(folder).absolute() for folder in (*os.get_exec_path(), "/usr/local/sbin", "/usr/sbin")]
+
+
+def _programs_in(folders: Iterable[Path]) -> dict[str, Path]:
+    programs: dict[str, Path] = {}
+    for folder in folders:
+        for name in (*_NEEDED, *_OPTIONAL):
+            # Older Debian packages name the daemons slurmd-wlm and so on.
+            for path in (folder / f"{name}-wlm", folder / name):
+                if os.access(path, os.X_OK):
+                    programs.setdefault(name, path)
+    return programs
+
+
+def _version(programs: dict[str, Path]) -> str:
+    try:
+        done = subprocess.run([programs["slurmd"], "-V"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    except OSError as error:
+        raise UsageError(f"{programs['slurmd']} does not run: {error.strerror}") from error
+    match = re.search(r"\d\d\.\d\d\.\S+", done.stdout)
+    if not match:
+        raise UsageError(f"{programs['slurmd']} does not run: {(done.stderr or done.stdout).strip()}")
+    return match[0]

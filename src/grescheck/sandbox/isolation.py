@@ -1,0 +1,75 @@
+"""A private folder, network and process tree, which end together."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from grescheck.errors import GrescheckError, UsageError
+
+_KEEPER = Path(__file__).with_name("keeper.py")
+_NAMESPACES_FORBIDDEN = (
+    "the sandbox needs user namespaces, and this machine forbids them ({}). Ask for user.max_user_namespaces above 0, "
+    "kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0, or use another machine; "
+    "a container must be privileged. Checking a real cluster needs none of this."
+)
+
+
+class Isolation:
+    def __init__(self) -> None:
+        nsenter = shutil.which("nsenter")
+        if not nsenter:
+            raise UsageError("the sandbox needs nsenter; install util-linux")
+        self.folder = Path(tempfile.mkdtemp(prefix="grescheck-", dir=_short_temporary_folder()))
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-I", "-S", str(_KEEPER), str(self.folder)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd="/",
+            start_new_session=True,
+        )
+        assert self._keeper.stdout
+        word, _, rest = self._keeper.stdout.readline().strip().partition(" ")
+        if word != "ready":
+            self.close()
+            raise UsageError(_NAMESPACES_FORBIDDEN.format(rest or "no reason given"))
+        own_user_namespace = os.readlink(f"/proc/{rest}/ns/user") != os.readlink("/proc/self/ns/user")
+        user = ("--user", "--preserve-credentials") if own_user_namespace else ()
+        self._enter = (nsenter, f"--target={rest}", *user, "--net", "--uts")
+
+    @property
+    def client_prefix(self) -> tuple[str, ...]:
+        """Runs a command on the sandbox's network, but among the host's processes so that signals reach it."""
+        return (*self._enter, "--")
+
+    def start_daemons(self, script: str, environment: Mapping[str, str]) -> None:
+        """Runs a shell script inside. Whatever it leaves running ends with the sandbox."""
+        log = self.folder / "start.log"
+        with log.open("a") as output:
+            status = subprocess.call(
+                [*self._enter, "--pid", "--mount", "--", "/bin/sh", "-ec", script],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        if status:
+            raise GrescheckError(f"the sandbox did not start:\n{log.read_text(errors='replace')}")
+
+    def close(self) -> None:
+        if self._keeper.returncode is None:
+            self._keeper.communicate()
+
+
+def _short_temporary_folder() -> str:
+    """Socket paths are limited to 107 bytes, and slurm.conf gives meaning to spaces, commas, # and %."""
+    preferred = tempfile.gettempdir()
+    return preferred if re.fullmatch(r"[\w/.-]{1,40}", preferred, re.ASCII) else "/tmp"

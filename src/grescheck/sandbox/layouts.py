@@ -1,0 +1,36 @@
+"""Finds a layout by name or path, with the scripts that it names."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from grescheck.errors import UsageError
+from grescheck.files import read_text, suite_folder
+from grescheck.model.layout import Layout, Scripts, parse_layout
+from grescheck.model.tomlform import suggestion
+
+DEFAULT_LAYOUT = "mixed"
+MAX_NODES = 1000
+MAX_GPUS_PER_NODE = 256
+
+
+def shipped_layouts() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((suite_folder() / "fixtures/clusters").glob("*.toml"))}
+
+
+def load_layout(choice: str | None) -> Layout:
+    choice = choice or DEFAULT_LAYOUT
+    shipped = shipped_layouts()
+    path = shipped.get(choice, Path(choice))
+    if not path.exists():
+        raise UsageError(f"--layout {choice} is neither a file nor a shipped layout; {suggestion(path.name, shipped)}")
+    layout = parse_layout(read_text(path), str(path))
+    if len(layout.nodes) > MAX_NODES or any(node.gpu_count > MAX_GPUS_PER_NODE for node in layout.nodes):
+        raise UsageError(f"{path}: a sandbox is limited to {MAX_NODES} nodes of {MAX_GPUS_PER_NODE} GPUs")
+    scripts = {key: path.absolute().parent / name for key, name in asdict(layout.scripts).items() if name}
+    for key, script in scripts.items():
+        if not script.is_file():
+            raise UsageError(f"{path}: scripts.{key}: there is no file {script}")
+    return replace(layout, scripts=Scripts(**{key: str(script) for key, script in scripts.items()}))

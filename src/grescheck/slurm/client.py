@@ -1,0 +1,67 @@
+"""Runs Slurm's commands against one cluster, in a clean environment."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from grescheck.errors import NoEvidence, UsageError
+
+COMMAND_TIMEOUT = 120
+
+# Inherited from a job or a profile, these change what a launcher asks for, a query prints or a task sees.
+_STEERS_SLURM = re.compile(
+    r"(SLURMD?|SRUN|SBATCH|SALLOC|SQUEUE|SCONTROL|SCANCEL|SINFO|SACCT|SACCTMGR)_.*"
+    r"|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|ZE_AFFINITY_MASK|GPU_DEVICE_ORDINAL|CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+)
+_LOCATES_THE_CLUSTER = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET"}
+
+
+def clean_environment() -> dict[str, str]:
+    return {
+        name: value for name, value in os.environ.items() if name in _LOCATES_THE_CLUSTER or not _STEERS_SLURM.fullmatch(name)
+    }
+
+
+@dataclass(frozen=True)
+class Client:
+    environment: Mapping[str, str] = field(default_factory=clean_environment)
+    prefix: tuple[str, ...] = ()  # the command that enters a sandbox
+
+    def command(self, arguments: Sequence[str]) -> list[str]:
+        return [*self.prefix, *arguments]
+
+    def variables(self, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+        # System error texts are matched in English.
+        return {**self.environment, "LC_ALL": "C", **(extra or {})}
+
+    def run(
+        self, *arguments: str, input: str = "", extra: Mapping[str, str] | None = None, timeout: float = COMMAND_TIMEOUT
+    ) -> subprocess.CompletedProcess[str]:
+        try:
+            # A session of its own keeps Ctrl-C from killing the very commands that clean up after it.
+            return subprocess.run(
+                self.command(arguments),
+                input=input,
+                env=self.variables(extra),
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=timeout,
+                start_new_session=True,
+            )
+        except FileNotFoundError as error:
+            raise UsageError(f"{error.filename} is not on PATH; load the Slurm client commands first") from error
+        except subprocess.TimeoutExpired as error:
+            raise NoEvidence(f"`{shlex.join(arguments)}` gave no answer in {timeout:g} s") from error
+
+    def output(self, *arguments: str, timeout: float = COMMAND_TIMEOUT) -> str:
+        """What a query printed. One that fails proves nothing about the cluster."""
+        done = self.run(*arguments, timeout=timeout)
+        if done.returncode:
+            raise NoEvidence(f"`{shlex.join(arguments)}` failed: {(done.stderr or done.stdout).strip()}")
+        return done.stdout
