@@ -23,9 +23,9 @@ _NAMESPACES_FORBIDDEN = (
 
 class Isolation:
     def __init__(self) -> None:
-        nsenter = shutil.which("nsenter")
-        if not nsenter:
-            raise UsageError("the sandbox needs nsenter; install util-linux")
+        nsenter, setpriv = shutil.which("nsenter"), shutil.which("setpriv")
+        if not (nsenter and setpriv):
+            raise UsageError("the sandbox needs nsenter and setpriv; install util-linux")
         self.folder = Path(tempfile.mkdtemp(prefix="grescheck-", dir=_short_temporary_folder()))
         self._keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", str(_KEEPER), str(self.folder)],
@@ -43,11 +43,8 @@ class Isolation:
         own_user_namespace = os.readlink(f"/proc/{rest}/ns/user") != os.readlink("/proc/self/ns/user")
         user = ("--user", "--preserve-credentials") if own_user_namespace else ()
         self._enter = (nsenter, f"--target={rest}", *user, "--net", "--uts")
-
-    @property
-    def client_prefix(self) -> tuple[str, ...]:
-        """Runs a command on the sandbox's network, but among the host's processes so that signals reach it."""
-        return (*self._enter, "--")
+        # Clients stay among the host's processes, so that signals reach them. Each ends with the thread that ran it.
+        self.client_prefix = (*self._enter, "--", setpriv, "--pdeathsig", "KILL", "--")
 
     def start_daemons(self, script: str, environment: Mapping[str, str]) -> None:
         """Runs a shell script inside. Whatever it leaves running ends with the sandbox."""

@@ -30,13 +30,11 @@ def main(folder: str) -> None:
         signal.signal(number, signal.SIG_IGN)
     try:
         _enter_namespaces()
-        network = os.readlink("/proc/self/ns/net")
         first_process = os.fork()
         if not first_process:
             _be_process_one()
         os.close(sys.stdout.fileno())
         os.waitpid(first_process, 0)
-        _end_clients(network)
     except OSError as error:
         print(f"error {error}", flush=True)
     finally:
@@ -79,14 +77,6 @@ def _be_process_one() -> None:
         print(f"error {error}", flush=True)
     finally:
         os._exit(0)
-
-
-def _end_clients(network: str) -> None:
-    """Client commands join only the network. Whatever is in it was started for this sandbox."""
-    for name in os.listdir("/proc"):
-        with contextlib.suppress(OSError):
-            if name.isdigit() and int(name) != os.getpid() and os.readlink(f"/proc/{name}/ns/net") == network:
-                os.kill(int(name), signal.SIGKILL)
 
 
 def _remove_cgroups(folder: str) -> None:
