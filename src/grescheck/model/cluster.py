@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from typing import Annotated, Optional
 
 from msgspec import Meta, Struct
 
 from grescheck.model import hostlist
-from grescheck.model.gres import GPU, Gres, count_of, parse_gres
+from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of, parse_gres
 from grescheck.model.release import Feature, Release
 
 # `form` tells the file reader which spellings to accept. The patterns keep a value from becoming a directive.
@@ -39,6 +40,9 @@ class Node(Struct, frozen=True, omit_defaults=True, kw_only=True):
     reserved_memory: Memory = 0
     state: Keywords = ""
     reason: str = ""
+    used_gres: GresList = ""  # what jobs hold, at the moment of discovery
+    used_cpus: Count = 0
+    used_memory: Memory = 0
 
     @property
     def resources(self) -> tuple[Gres, ...]:
@@ -89,6 +93,13 @@ class Node(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return not _SET_ASIDE.isdisjoint(self.state.split("+"))
 
     @property
+    def free_gpus(self) -> int:
+        """A GPU of which a job holds a share is not free either."""
+        used = parse_gres(self.used_gres)
+        shared = {index for item in used if item.name in SHARES_OF_A_GPU for index in item.indexes}
+        return max(0, self.gpu_count - count_of(used) - len(shared))
+
+    @property
     def shape(self) -> tuple[object, ...]:
         """Equal for nodes that any request fits equally well."""
         return (self.sockets, self.cores, self.threads_per_core, self.usable_cpus, self.usable_memory, self.gres)
@@ -137,6 +148,11 @@ class Settings(Defaults, frozen=True, omit_defaults=True, kw_only=True):
     constrain_ram_space: bool = False
     allowed_ram_space: Count = 100
     min_ram_space: Memory = 30
+    max_ram_percent: Count = 100
+
+    @property
+    def schedules_gpus(self) -> bool:
+        return "cons_tres" in self.select_type or "other_cons_tres" in self.select_type_parameters
 
 
 class GpuLimit(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -177,3 +193,30 @@ class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True):
     def nodes_of(self, partition: Partition) -> tuple[Node, ...]:
         known = self.nodes_by_name
         return tuple(known[name] for name in hostlist.expand(partition.nodes) if name in known)
+
+    def shapes_of(self, partition: Partition) -> list[list[Node]]:
+        """A partition's nodes in groups that any request fits equally well."""
+        if partition.nodes not in self._shapes:
+            groups = defaultdict(list)
+            for node in self.nodes_of(partition):
+                groups[node.shape, node.in_service].append(node)
+            self._shapes[partition.nodes] = list(groups.values())
+        return self._shapes[partition.nodes]
+
+    @functools.cached_property
+    def _shapes(self) -> dict[str, list[list[Node]]]:
+        return {}
+
+    def consumables(self, partition: Partition) -> str:
+        """The SelectTypeParameters in force in a partition."""
+        return partition.select_type_parameters or self.settings.select_type_parameters
+
+    def tracks_memory(self, partition: Partition) -> bool:
+        return "memory" in self.consumables(partition)
+
+    def def_cpu_per_gpu(self, partition: Partition) -> int:
+        return partition.def_cpu_per_gpu or self.settings.def_cpu_per_gpu
+
+    def memory_limits(self, partition: Partition) -> Defaults:
+        """Whichever of the partition and the cluster sets the MaxMemPer* that counts."""
+        return partition if partition.max_mem_per_cpu or partition.max_mem_per_node else self.settings

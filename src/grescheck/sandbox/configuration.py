@@ -12,7 +12,7 @@ from pathlib import Path
 from grescheck.errors import UsageError
 from grescheck.model.cluster import Defaults, Node, Partition
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU
-from grescheck.model.layout import Layout
+from grescheck.model.site import Site
 from grescheck.model.release import Release
 from grescheck.sandbox.installation import Installation
 
@@ -35,7 +35,7 @@ def user_name() -> str:
 class Configuration:
     """The files of one copy of a layout."""
 
-    layout: Layout
+    layout: Site
     installation: Installation
     sandbox_folder: Path
     copy: int

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from grescheck.errors import UsageError
 from grescheck.files import read_text
 from grescheck.model.gres import count_of
-from grescheck.model.layout import Layout
+from grescheck.model.site import Site
 from grescheck.model.release import Feature
 from grescheck.sandbox import accounting, enforcement
 from grescheck.sandbox.configuration import Configuration
@@ -26,7 +26,7 @@ from grescheck.slurm.client import Client, clean_environment
 class Sandbox:
     """Use as a context manager. Nothing of it outlives the block, or the process."""
 
-    def __init__(self, layout: Layout, installation: Installation) -> None:
+    def __init__(self, layout: Site, installation: Installation) -> None:
         self.layout = layout
         self.installation = installation
         self._copies = itertools.count()

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from grescheck.errors import UsageError
 from grescheck.files import read_text, suite_folder
-from grescheck.model.layout import Layout, Scripts, parse_layout
+from grescheck.model.site import Site, Scripts, parse_site
 from grescheck.model.tomlform import suggestion
 
 DEFAULT_LAYOUT = "mixed"
@@ -20,13 +20,13 @@ def shipped_layouts() -> dict[str, Path]:
     return {path.stem: path for path in sorted((suite_folder() / "fixtures/clusters").glob("*.toml"))}
 
 
-def load_layout(choice: str | None) -> Layout:
+def load_layout(choice: str | None) -> Site:
     choice = choice or DEFAULT_LAYOUT
     shipped = shipped_layouts()
     path = shipped.get(choice, Path(choice))
     if not path.exists():
         raise UsageError(f"--layout {choice} is neither a file nor a shipped layout; {suggestion(path.name, shipped)}")
-    layout = parse_layout(read_text(path), str(path))
+    layout = parse_site(read_text(path), str(path))
     if len(layout.nodes) > MAX_NODES or any(node.gpu_count > MAX_GPUS_PER_NODE for node in layout.nodes):
         raise UsageError(f"{path}: a sandbox is limited to {MAX_NODES} nodes of {MAX_GPUS_PER_NODE} GPUs")
     scripts = {key: path.absolute().parent / name for key, name in asdict(layout.scripts).items() if name}

@@ -1,0 +1,108 @@
+"""A job as checks and rules read it: what was asked, what was granted, and what was seen."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from dataclasses import dataclass
+
+from grescheck.errors import NoEvidence
+from grescheck.model.cluster import Cluster, Partition
+from grescheck.model.evidence import Allocation, Evidence, NodeGrant, Outcome, Step, Task
+from grescheck.model.request import Request
+from grescheck.model.submission import Submission
+
+
+@dataclass(frozen=True)
+class Part:
+    """One allocation with its request: a whole job, a heterogeneous component or an array element."""
+
+    job: Job
+    request: Request
+    allocation: Allocation
+    step: Step | None  # its own step; None where there is no evidence of it
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.job.cluster
+
+    @property
+    def partition(self) -> Partition:
+        found = self.cluster.partition(self.allocation.partition.split(",")[0])
+        if found is None:
+            raise NoEvidence(f"job {self.allocation.job_id} is in partition {self.allocation.partition}, unknown to us")
+        return found
+
+    @property
+    def nodes(self) -> tuple[NodeGrant, ...]:
+        return self.allocation.nodes
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return self.step.tasks if self.step and self.step.ran else ()
+
+    @functools.cached_property
+    def tasks_by_node(self) -> dict[str, list[Task]]:
+        grouped = defaultdict(list)
+        for task in self.tasks:
+            grouped[task.node].append(task)
+        return dict(grouped)
+
+    def tasks_on(self, node: NodeGrant) -> list[Task]:
+        return self.tasks_by_node.get(node.name, [])
+
+    @property
+    def takes_whole_nodes(self) -> bool:
+        return self.request.exclusive or self.partition.over_subscribe == "exclusive"
+
+
+@dataclass(frozen=True)
+class Job:
+    submission: Submission
+    requests: tuple[Request, ...]  # the submission's, after the rewrites that the site intends
+    cluster: Cluster
+    evidence: Evidence
+
+    @functools.cached_property
+    def parts(self) -> tuple[Part, ...]:
+        steps = self.evidence.own_steps
+        return tuple(
+            Part(self, self.requests[min(each.het_offset, len(self.requests) - 1)], each, steps[at] if steps else None)
+            for at, each in enumerate(self.evidence.allocations)
+        )
+
+    @property
+    def launcher(self) -> str:
+        return self.submission.launcher
+
+    @property
+    def request(self) -> Request:
+        return self.requests[0]
+
+    @property
+    def allocation(self) -> Allocation:
+        return self.evidence.allocations[0]
+
+    @property
+    def partition(self) -> Partition:
+        return self.parts[0].partition
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        """The tasks of the job's own step, by rank."""
+        if self.evidence.killed_for_memory:
+            raise NoEvidence("the site's cgroups killed the job for its memory before its tasks could report")
+        return self.parts[0].tasks
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.evidence.steps
+
+    @property
+    def ran(self) -> bool:
+        return self.evidence.outcome is Outcome.RAN
+
+    @property
+    def refused(self) -> bool:
+        """Turned away at once, or held with the reason why it cannot run."""
+        return self.evidence.outcome in (Outcome.REFUSED, Outcome.HELD)

@@ -1,0 +1,85 @@
+"""What a site demands of every job, and what it means its job_submit plugin to change."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Optional
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from grescheck.errors import UsageError
+from grescheck.model.cluster import Count, Memory
+from grescheck.model.options import parse_options
+from grescheck.model.request import MEMORY_OPTIONS, Request
+from grescheck.model.submission import LAUNCHERS
+
+_CPU_OPTIONS = ("cpus_per_task", "cpus_per_gpu")
+
+
+class Amounts(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A number for each option that has one here. 0 means none."""
+
+    mem: Memory = 0
+    mem_per_cpu: Memory = 0
+    mem_per_gpu: Memory = 0
+    cpus_per_task: Count = 0
+    cpus_per_gpu: Count = 0
+
+    def given(self) -> dict[str, int]:
+        return {name: value for name, value in asdict(self).items() if value}
+
+    def floor(self, request: Request) -> Request:
+        return request.but(**{name: least for name, least in self.given().items() if 0 < _of(request, name) < least})
+
+    def cap(self, request: Request) -> Request:
+        return request.but(**{name: most for name, most in self.given().items() if _of(request, name) > most})
+
+
+class Rewrite(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    launchers: tuple[str, ...] = LAUNCHERS
+    partition: str = ""  # any, if left out
+    default: Amounts = Amounts()  # for a job with no option of that kind
+    at_least: Amounts = Amounts()
+    at_most: Amounts = Amounts()
+
+
+class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    options: tuple[str, ...] = ()
+    minimum: Amounts = Amounts()
+    min_gpus: Count = 0
+    launchers: tuple[str, ...] = LAUNCHERS
+    rewrites: tuple[Rewrite, ...] = ()
+
+    def problem(self) -> Optional[str]:
+        try:
+            _, withheld = parse_options(self._words())
+        except (UsageError, ValueError) as error:
+            return f"policy.options: {error}"
+        if unusable := [option for option in withheld if not option.startswith("--time=")]:
+            return f"policy.options: checks cannot run with {', '.join(unusable)}"
+        if not self.launchers or not set(self.launchers) <= set(LAUNCHERS):
+            return f"policy.launchers: choose from {', '.join(LAUNCHERS)}"
+        return None
+
+    def required(self) -> Request:
+        """The options that every job carries. They are the site's word that jobs still run with them."""
+        request, withheld = parse_options(self._words())
+        return request.but(neutral=(*request.neutral, *request.unmodelled, *withheld), unmodelled=())
+
+    def rewritten(self, request: Request, launcher: str) -> Request:
+        for rewrite in self.rewrites:
+            if launcher in rewrite.launchers and rewrite.partition in ("", request.partition):
+                for name, value in rewrite.default.given().items():
+                    rivals = MEMORY_OPTIONS if name in MEMORY_OPTIONS else _CPU_OPTIONS
+                    if request.given().keys().isdisjoint(rivals) and (request.wants_gpus or "gpu" not in name):
+                        request = request.but(**{name: value})
+                request = rewrite.at_most.cap(rewrite.at_least.floor(request))
+        return request
+
+    def _words(self) -> list[str]:
+        return [word for option in self.options for word in shlex.split(option)]
+
+
+def _of(request: Request, name: str) -> int:
+    return int(getattr(request, name) or 0)

@@ -1,0 +1,165 @@
+"""The part of a cluster that a run may use, and the options that keep every job inside it."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from dataclasses import dataclass
+from typing import Callable
+
+from grescheck.errors import NotApplicable, UsageError
+from grescheck.model import hostlist
+from grescheck.model.cluster import Cluster, Node, Partition
+from grescheck.model.gres import count_of
+from grescheck.model.policy import Policy
+from grescheck.model.request import MEMORY_OPTIONS, Request
+from grescheck.model.site import Submit
+from grescheck.model.submission import Submission
+from grescheck.model.tomlform import suggestion
+
+SMALL_MEMORY = 256
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Cases size themselves from this. What it cannot offer makes a case not applicable."""
+
+    cluster: Cluster
+    partition: Partition
+    submit: Submit = Submit()  # noqa: RUF009  (frozen)
+    policy: Policy = Policy()  # noqa: RUF009
+    reservation_nodes: frozenset[str] = frozenset()
+    sandbox: bool = False
+    whole_cluster: bool = False  # we may take whole nodes, and count on having the cluster to ourselves
+
+    @functools.cached_property
+    def _listed(self) -> frozenset[str]:
+        return frozenset(hostlist.expand(self.submit.nodelist))
+
+    def includes(self, node_name: str) -> bool:
+        """Whether the node is within --nodelist and --reservation."""
+        return all(not chosen or node_name in chosen for chosen in (self._listed, self.reservation_nodes))
+
+    def may_use(self, node: Node) -> bool:
+        return self.includes(node.name) and (not node.is_reserved or node.name in self.reservation_nodes)
+
+    @functools.cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """The partition's GPU nodes that can take our jobs."""
+        members = self.cluster.nodes_of(self.partition)
+        return tuple(node for node in members if node.gpu_count and node.in_service and self.may_use(node))
+
+    @functools.cached_property
+    def widest(self) -> Node:
+        """A node with the most GPUs."""
+        return self.node_with("GPUs", lambda node: True)
+
+    @functools.cached_property
+    def most_memory(self) -> int:
+        return max(node.usable_memory for node in (self.widest, *self.nodes))
+
+    @functools.cached_property
+    def gpu_types(self) -> tuple[str, ...]:
+        """Most common first."""
+        counts = Counter(item.type for node in self.nodes for item in node.gpus if item.type)
+        return tuple(name for name, _ in counts.most_common())
+
+    def gpu_type(self, position: int = 0) -> str:
+        if position >= len(self.gpu_types):
+            raise NotApplicable("the GPUs have no Type" if not self.gpu_types else "there is only one type of GPU")
+        return self.gpu_types[position]
+
+    def nodes_with(self, count: int, what: str, test: Callable[[Node], object]) -> list[Node]:
+        """That many nodes that pass the test: those with the most GPUs, and among them the least busy."""
+        found = sorted(filter(test, self.nodes), key=lambda node: (-node.gpu_count, -node.free_gpus))
+        if len(found) < count:
+            how_many = "no node" if count == 1 else f"fewer than {count} nodes"
+            raise NotApplicable(f"partition {self.partition.name} has {how_many} in service with {what}")
+        return found[:count]
+
+    def node_with(self, what: str, test: Callable[[Node], object]) -> Node:
+        return self.nodes_with(1, what, test)[0]
+
+    def node_with_gres(self, name: str) -> Node:
+        return self.node_with(f"the GRES {name}", lambda node: count_of(node.resources, name))
+
+    def partition_with(self, setting: str) -> tuple[str, int]:
+        """A partition in which a default or limit such as def_mem_per_gpu is in force, and its value."""
+        others = self.cluster.partitions if self.whole_cluster and not self.submit.partition else ()
+        for partition in (self.partition, *others):
+            value = getattr(partition, setting) or getattr(self.cluster.settings, setting)
+            if value and partition.state == "up" and any(node.gpu_count for node in self.cluster.nodes_of(partition)):
+                return partition.name, value
+        raise NotApplicable(f"{setting} is not set for partition {self.partition.name}")
+
+    def only(self, *nodes: Node) -> str:
+        """A value for --exclude that leaves just these nodes."""
+        return hostlist.fold(set(hostlist.expand(self.partition.nodes)) - {node.name for node in nodes})
+
+    def confine(self, submission: Submission, as_typed: bool = False) -> Submission:
+        """The submission with the run's partition, account and so on, and with what the site's policy demands."""
+        additions = [self._additions(request, as_typed) for request in submission.requests]
+        floor = (lambda request: request) if as_typed else self.policy.minimum.floor
+        components = tuple(floor(line).over(extra) for line, extra in zip(submission.components, additions))
+        components = tuple(line.but(exclude=extra.exclude) for line, extra in zip(components, additions))
+        directives = tuple(map(floor, submission.directives))
+        return submission.but(components=components, directives=directives, environment=floor(submission.environment))
+
+    def _additions(self, request: Request, as_typed: bool) -> Request:
+        """Only what the request leaves unsaid, so that nothing of it is overridden."""
+        partition = self.cluster.partition(request.partition) if request.partition else self.partition
+        added = self.policy.required().given()
+        added.update({name: value for name in ("account", "qos", "reservation") if (value := getattr(self.submit, name))})
+        if self.submit.partition or not self.partition.default:
+            added["partition"] = self.partition.name
+        if not request.given().keys().isdisjoint(MEMORY_OPTIONS):
+            added = {name: value for name, value in added.items() if name not in MEMORY_OPTIONS}
+        elif partition and not (as_typed or self.whole_cluster or self._has_default_memory(partition, request)):
+            # Without a default, a job that names no memory takes all of a node's.
+            added.setdefault("mem", max(SMALL_MEMORY, self.policy.minimum.mem))
+        added = {name: value for name, value in added.items() if name == "neutral" or name not in request.given()}
+        outside = self._outside(partition.name) if partition else frozenset()
+        added["exclude"] = hostlist.fold(outside.union(hostlist.expand(request.exclude or ""))) or None
+        return Request(**added)
+
+    @functools.cached_property
+    def _outside(self) -> Callable[[str], frozenset[str]]:
+        @functools.cache
+        def of(name: str) -> frozenset[str]:
+            partition = self.cluster.partition(name)
+            members = self.cluster.nodes_of(partition) if partition else ()
+            return frozenset(node.name for node in members if not self.may_use(node))
+
+        return of
+
+    def _has_default_memory(self, partition: Partition, request: Request) -> bool:
+        return not self.cluster.tracks_memory(partition) or any(
+            each.def_mem_per_cpu or each.def_mem_per_node or (each.def_mem_per_gpu and request.wants_gpus)
+            for each in (partition, self.cluster.settings)
+        )
+
+
+def choose_partition(cluster: Cluster, submit: Submit) -> Partition:
+    """The named partition, else the default one if it has GPUs, else the only one that has."""
+    listed = set(hostlist.expand(submit.nodelist))
+    if unknown := listed - cluster.nodes_by_name.keys():
+        raise UsageError(f"--nodelist: the cluster has no node {hostlist.fold(unknown)}")
+    if submit.partition:
+        named = cluster.partition(submit.partition)
+        if not named:
+            names = [partition.name for partition in cluster.partitions]
+            raise UsageError(f"there is no partition {submit.partition!r}; {suggestion(submit.partition, names)}")
+        if outside := listed - set(hostlist.expand(named.nodes)):
+            raise UsageError(f"--nodelist: {hostlist.fold(outside)} not in partition {named.name}")
+        return named
+    with_gpus = [
+        partition
+        for partition in cluster.partitions
+        if any(node.gpu_count and (not listed or node.name in listed) for node in cluster.nodes_of(partition))
+    ]
+    default = cluster.partition(None)
+    if default in with_gpus or not with_gpus:
+        return default or cluster.partitions[0]
+    if len(with_gpus) > 1:
+        raise UsageError(f"choose a partition with GPUs with --partition: {', '.join(each.name for each in with_gpus)}")
+    return with_gpus[0]

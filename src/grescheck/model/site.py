@@ -1,0 +1,128 @@
+"""A site file: a cluster, and how to submit to it. The same file is the layout of a sandbox."""
+
+from __future__ import annotations
+
+import datetime
+import shlex
+from collections import Counter
+from typing import Optional
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from grescheck.errors import UsageError
+from grescheck.model import hostlist, tomlform
+from grescheck.model.cluster import Cluster, Name, NodeList
+from grescheck.model.options import parse_components
+from grescheck.model.policy import Policy
+from grescheck.model.request import Request
+from grescheck.model.submission import LAUNCHERS
+
+FORMAT = 1
+
+
+class Scripts(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What a sandbox of the site runs. Paths are relative to the file."""
+
+    job_submit: str = ""
+    prolog: str = ""
+    epilog: str = ""
+    task_prolog: str = ""
+
+
+class SandboxOptions(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    full_size: bool = False  # build every node, however many
+    plain_device_files: NodeList = ""  # nodes whose gres.conf names files that are not devices
+
+
+class Submit(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    partition: str = ""
+    account: str = ""
+    qos: str = ""
+    reservation: str = ""
+    nodelist: NodeList = ""
+
+
+class TypicalRequest(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    name: Name
+    options: str
+    launchers: tuple[str, ...] = LAUNCHERS
+
+    @property
+    def components(self) -> tuple[Request, ...]:
+        return parse_components(shlex.split(self.options))[0]
+
+
+class Waiver(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """Accepts the failures that match all of its `check`, `rule` and `nodes`, until it expires."""
+
+    reason: str
+    expires: datetime.date
+    check: str = ""  # a check's id; * stands for any text
+    rule: str = ""
+    nodes: NodeList = ""
+
+
+class Site(Cluster, frozen=True, omit_defaults=True, kw_only=True, dict=True):
+    submit: Submit = Submit()
+    policy: Policy = Policy()
+    requests: tuple[TypicalRequest, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
+    scripts: Scripts = Scripts()
+    sandbox: SandboxOptions = SandboxOptions()
+    not_mirrored: tuple[str, ...] = ()  # what the cluster has that bears on allocation and that no key describes
+
+
+def parse_site(text: str, source: str) -> Site:
+    """The site, with one entry for each node."""
+    site = tomlform.decode(text, Site, source, FORMAT)
+    if sum(len(hostlist.expand(group.name)) for group in site.nodes) > hostlist.MAX_NODES:
+        raise UsageError(f"{source}: nodes: more than the limit of {hostlist.MAX_NODES:,}")
+    nodes = tuple(replace(group, name=name) for group in site.nodes for name in hostlist.expand(group.name))
+    everything = hostlist.fold(node.name for node in nodes)
+    partitions = tuple(replace(each, nodes=each.nodes or everything) for each in site.partitions)
+    unnamed = not all(group.name for group in site.nodes)
+    site = replace(site, nodes=nodes, partitions=partitions)
+    if problem := ("nodes: a name is empty" if unnamed else _cluster_problem(site) or _usage_problem(site)):
+        raise UsageError(f"{source}: {problem}")
+    return site
+
+
+def _cluster_problem(site: Site) -> Optional[str]:
+    for key, entries in (("nodes", site.nodes), ("partitions", site.partitions), ("requests", site.requests)):
+        if not entries and key != "requests":
+            return f"{key}: there must be at least one"
+        if repeated := [name for name, times in Counter(entry.name for entry in entries).items() if times > 1]:
+            return f"{key}: {', '.join(repeated[:5])} listed twice"
+    if sum(partition.default for partition in site.partitions) > 1:
+        return "partitions: only one can be the default"
+    for partition in site.partitions:
+        if unknown := set(hostlist.expand(partition.nodes)) - site.nodes_by_name.keys():
+            return f"partitions: {partition.name} has {hostlist.fold(unknown)}, which no [[nodes]] entry describes"
+    for node in site.nodes:
+        if any(socket >= node.sockets for item in node.resources for socket in item.sockets):
+            return f"nodes: {node.name} has {node.sockets} socket(s), numbered from 0, but its gres is {node.gres}"
+    for defaults in (site.settings, *site.partitions):
+        for pair in (("def_mem_per_cpu", "def_mem_per_node"), ("max_mem_per_cpu", "max_mem_per_node")):
+            if all(getattr(defaults, key) for key in pair):
+                return f"{getattr(defaults, 'name', 'settings')}: Slurm allows only one of {' and '.join(pair)}"
+    return None
+
+
+def _usage_problem(site: Site) -> Optional[str]:
+    for at, typical in enumerate(site.requests):
+        try:
+            typical.components  # noqa: B018  (parsing is the check)
+        except (UsageError, ValueError) as error:
+            return f"requests[{at}].options: {error}"
+    for key, entries in (("requests", site.requests), ("policy.rewrites", site.policy.rewrites)):
+        for at, entry in enumerate(entries):
+            for launcher in set(entry.launchers) - set(LAUNCHERS):
+                return f"{key}[{at}].launchers: {launcher!r} is unknown; {tomlform.suggestion(launcher, LAUNCHERS)}"
+    for at, waiver in enumerate(site.waivers):
+        if not (waiver.reason and (waiver.check.strip("*") or waiver.rule or waiver.nodes)):
+            return f"waivers[{at}]: needs a reason, and at least one of check, rule and nodes"
+    if site.submit.partition and not site.partition(site.submit.partition):
+        names = [partition.name for partition in site.partitions]
+        return f"submit.partition: no such partition in this file; {tomlform.suggestion(site.submit.partition, names)}"
+    return site.policy.problem()

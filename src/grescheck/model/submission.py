@@ -1,0 +1,69 @@
+"""One job as it is sent: its launcher, where its options come from, and the steps that it runs."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from grescheck.model.request import Request, spelling
+
+LAUNCHERS = ("srun", "sbatch", "salloc")
+_VARIABLE_PREFIX = {"srun": "SLURM", "sbatch": "SBATCH", "salloc": "SALLOC"}
+
+
+@dataclass(frozen=True)
+class Submission:
+    components: tuple[Request, ...] = (Request(),)  # the command line
+    launcher: str = "srun"
+    directives: tuple[Request, ...] = ()  # #SBATCH lines, by component
+    environment: Request = Request()  # noqa: RUF009  (frozen)
+    steps: tuple[tuple[Request, ...], ...] = ()  # after the job's own step; those of one group run at the same time
+    terminal: bool = False
+    observe: bool = False  # also read the job through --json, pyslurm and sacct
+    list_devices: bool = False  # also ask nvidia-smi or rocm-smi
+    payload: str = ""  # shell code that each task runs on its GPU
+
+    def but(self, **changes: Any) -> Submission:
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def requests(self) -> tuple[Request, ...]:
+        """What each component asks for. The command line beats variables, and they beat #SBATCH lines."""
+        weakest = self.directives or (Request(),) * len(self.components)
+        return tuple(line.over(self.environment.over(script)) for line, script in zip(self.components, weakest))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        prefix = _VARIABLE_PREFIX[self.launcher]
+        return {f"{prefix}_{name.upper()}": spelling(value) for name, value in self.environment.given().items()}
+
+    @property
+    def directive_lines(self) -> list[str]:
+        lines = []
+        for request in self.directives:
+            lines += ["#SBATCH hetjob", *(f"#SBATCH {shlex.quote(option)}" for option in request.options())]
+        return lines[1:]
+
+    def __str__(self) -> str:
+        """For people, and the same for equal submissions only."""
+        words = [*(f"{name}={value}" for name, value in self.variables.items()), self.launcher]
+        parts = [" ".join([*words, " : ".join(shlex.join(each.options()) for each in self.components)]).strip()]
+        parts += self.directive_lines
+        parts += [" & ".join(shlex.join(["srun", *step.options()]) for step in group) for group in self.steps]
+        parts += [name for name in ("terminal", "observe", "list_devices", "payload") if getattr(self, name)]
+        return "; ".join(parts)
+
+
+def heterogeneous(*components: Request) -> Submission:
+    return Submission(components)
+
+
+def with_steps(job: Request | Submission, *steps: Request | tuple[Request, ...]) -> Submission:
+    """A job that runs these steps in turn. The steps in a tuple run at the same time."""
+    return as_submission(job).but(steps=tuple(step if isinstance(step, tuple) else (step,) for step in steps))
+
+
+def as_submission(job: Request | Submission) -> Submission:
+    return job if isinstance(job, Submission) else Submission((job,))

@@ -1,0 +1,1 @@
+"""What Slurm's documentation promises about any job, as pure functions. No I/O."""

@@ -1,0 +1,68 @@
+"""Rules on TRES, billing, and whether Slurm's several accounts of a job agree."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from grescheck.model.evidence import NodeGrant
+from grescheck.model.gres import count_of, parse_tres
+from grescheck.model.job import Job, Part
+from grescheck.model.units import parse_memory
+from grescheck.rules.registry import Claims, between, exactly, job_rule, listed, rule
+
+
+@rule("tres.gres", "slurm.conf(5) AccountingStorageTRES")
+def gres(part: Part) -> Claims:
+    """Each GRES that accounting tracks, by type too, is in the job's TRES with the count that it holds."""
+    held = [item for node in part.nodes for item in node.gres]
+    tracked = [name for name in part.cluster.settings.accounting_storage_tres.split(",") if name.startswith("gres/")]
+    recorded = {name.lower(): part.allocation.tres_count(name) for name in part.allocation.tres if name[:5] == "gres/"}
+    for name in tracked:
+        kind, _, type_name = name.removeprefix("gres/").partition(":")
+        # A record that drops the types cannot vouch for a typed count.
+        if kind in ("gpu", "shard") and not (type_name and any(item.name == kind and not item.type for item in held)):
+            count = sum(item.count for item in held if item.name == kind and type_name in ("", (item.type or "").lower()))
+            yield exactly(count, recorded.get(name, 0), f"{name}={{}}")
+
+
+@rule("tres.billing", "slurm.conf(5) TRESBillingWeights")
+def billing(part: Part) -> Claims:
+    """The job's billing is the weighted sum of its TRES, or with MAX_TRES the largest term."""
+    flags, tres = part.cluster.settings.priority_flags, {name.lower(): value for name, value in part.allocation.tres.items()}
+    weights = parse_tres(part.partition.tres_billing_weights)
+    if not weights or "max_tres_gres" in flags or ("max_tres" in flags and len(part.nodes) > 1):
+        return
+    terms = []
+    for name, weight in weights.items():
+        match = re.fullmatch(r"(\d*\.?\d+)([kmgtp]?)", weight)
+        if not match or not re.match("cpu|mem|node|gres/", name):
+            return
+        if name == "mem":
+            amount = sum(node.memory for node in part.nodes) * (1024 if match[2] == "k" else 1 / parse_memory(f"1{match[2]}"))
+        else:
+            amount = int(tres.get(name, 0)) / 1024 ** " kmgtp".index(match[2] or " ")
+        terms.append(float(match[1]) * amount)
+    value = max(terms) if "max_tres" in flags else sum(terms)
+    # The manual does not say which way a fraction is rounded.
+    yield between(math.floor(value - 1e-9 * (value % 1 > 0)), math.ceil(value), part.allocation.tres_count("billing"), "billing={}")
+
+
+@job_rule("observers.agree", "scontrol(1) --json; sacct(1) AllocTRES")
+def observers_agree(job: Job) -> Claims:
+    """scontrol's text, scontrol --json, pyslurm and sacct report the same allocation."""
+    for observer, seen in job.evidence.observations.items():
+        if seen.nodes:
+            yield exactly(_described(job.allocation.nodes), _described(seen.nodes), f"{observer} shows {{}}")
+        for name, value in job.allocation.tres.items() if seen.tres else ():
+            if name == "mem":
+                yield exactly(parse_memory(value), parse_memory(seen.tres.get(name, "0")), f"{observer} shows {{}}M")
+            elif re.match("cpu|node|billing|gres/", name):
+                yield exactly(value, seen.tres.get(name), f"{observer} shows {name}={{}}")
+
+
+def _described(nodes: tuple[NodeGrant, ...]) -> str:
+    return "; ".join(
+        f"{node.name} with {node.memory}M and {count_of(node.gres)} GPU(s) at {listed(node.gpu_indexes)}"
+        for node in sorted(nodes, key=lambda node: node.name)
+    )

@@ -1,0 +1,114 @@
+"""Rules on CPUs."""
+
+from __future__ import annotations
+
+from grescheck.model.evidence import NodeGrant
+from grescheck.model.job import Part
+from grescheck.model.units import divide_up, round_up
+from grescheck.rules.counts import task_count
+from grescheck.rules.registry import Claim, Claims, between, exactly, listed, rule
+from grescheck.rules.room import cpus_per_gpu
+
+
+def _per_gpu(part: Part) -> int:
+    return cpus_per_gpu(part.request, part.cluster, part.partition) if part.request.wants_gpus else 0
+
+
+def _tasks(part: Part) -> int:
+    if part.request.overcommit:
+        return len(part.nodes)
+    return max(task_count(part) or 0, len(part.tasks), len(part.nodes), 0 if part.tasks else part.allocation.task_count or 0)
+
+
+def most_cpus(part: Part, node: NodeGrant, tasks: int) -> int:
+    """The most that whole cores, idle threads, sockets and MaxMemPerCPU can explain for that many tasks on the node."""
+    request, offered = part.request, part.cluster.node(node.name)
+    consumables, core = part.cluster.consumables(part.partition), offered.cpus_per_core
+    threads = 1 if "one_task_per_core" in consumables else min(request.usable_threads or core, core)
+    task_cpus = request.task_cpus or 1
+    for_memory = 0
+    if limit := part.cluster.memory_limits(part.partition).max_mem_per_cpu:
+        task_cpus *= divide_up(request.mem_per_cpu or 1, limit)
+        # The CPUs that --mem needs are shared out among the tasks, rounding up.
+        for_memory = 0 if request.mem_per_cpu else round_up(divide_up(node.memory, limit), max(tasks, 1))
+    cores = max(
+        tasks * divide_up(task_cpus, threads),
+        node.gpu_count * divide_up(_per_gpu(part), threads),
+        divide_up(for_memory, threads),
+        request.sockets_per_node or 0,
+        min(node.gpu_count, offered.sockets) if offered.has_affinity else 0,  # a core beside each GPU
+    )
+    return round_up(cores, offered.cores_per_socket if "cr_socket" in consumables else 1) * core
+
+
+@rule("cpus.per_gpu", "srun(1) --cpus-per-gpu; slurm.conf(5) DefCpuPerGPU")
+def per_gpu(part: Part) -> Claims:
+    """Each node allocates at least --cpus-per-gpu, or DefCpuPerGPU, times the GPUs that it contributes."""
+    if each := _per_gpu(part):
+        for node in part.nodes:
+            least = each * node.gpu_count
+            least = min(least, part.cluster.node(node.name).usable_cpus) if part.takes_whole_nodes else least
+            yield between(least, None, node.cpus, "{} CPU(s)", node.name, f"{each} for each of {node.gpu_count} GPU(s)")
+
+
+@rule("cpus.per_task", "srun(1) --cpus-per-task, --ntasks")
+def per_task(part: Part) -> Claims:
+    """The job has --cpus-per-task CPUs, or else one, for each task."""
+    each = part.request.task_cpus or 1
+    tasks = len(part.nodes) if part.request.overcommit else task_count(part) or len(part.nodes)
+    yield between(each * tasks, None, sum(node.cpus for node in part.nodes), "{} CPU(s)", why=f"{each} for each of {tasks} task(s)")
+
+
+@rule("cpus.no_surplus", "srun(1) --cpus-per-gpu, --cpus-per-task", needs_every_option=True)
+def no_surplus(part: Part) -> Claims:
+    """A job holds no more CPUs than its tasks and GPUs need, once rounded up to whole cores."""
+    if part.takes_whole_nodes or "cr_" not in part.cluster.consumables(part.partition).replace("cr_memory", ""):
+        return
+    if part.request.task_cpus and not task_count(part):
+        return  # as many tasks as fit
+    # The allocation may have planned for other task counts than its step then chose.
+    spare = _tasks(part) - len(part.nodes)
+    total = 0
+    for node in part.nodes:
+        most = most_cpus(part, node, 1 + spare)
+        total += most_cpus(part, node, 1)
+        yield between(0, most, node.cpus, "{} CPU(s)", node.name, f"for {node.gpu_count} GPU(s) and its tasks")
+    if len(part.nodes) > 1:
+        total += max(_cost_of_a_task(part, node) for node in part.nodes) * spare
+        yield between(0, total, sum(node.cpus for node in part.nodes), "{} CPU(s) in all")
+
+
+def _cost_of_a_task(part: Part, node: NodeGrant) -> int:
+    return most_cpus(part, NodeGrant(node.name, 0, node.memory, ()), 1)
+
+
+@rule("cpus.total", "scontrol(1) show job; slurm.conf(5) CPUs")
+def total(part: Part) -> Claims:
+    """The job's CPU count is that of its nodes, and no node gives more than it has."""
+    summed = sum(node.cpus for node in part.nodes)
+    # With idle threads, releases differ in whether the total counts them.
+    idle_threads = part.request.usable_threads or "one_task_per_core" in part.cluster.consumables(part.partition)
+    threads = max(part.cluster.node(node.name).cpus_per_core for node in part.nodes)
+    if idle_threads or "cr_cpu" in part.cluster.consumables(part.partition):
+        yield between(summed // threads, summed, part.allocation.cpu_count, "NumCPUs={}")
+    else:
+        yield exactly(summed, part.allocation.cpu_count, "NumCPUs={}", why="the sum of the per-node lines")
+    for node in part.nodes:
+        offered = part.cluster.node(node.name)
+        least = offered.usable_cpus if part.request.exclusive and part.partition.over_subscribe[:5] != "force" else 1
+        yield between(least, offered.total_cpus, node.cpus, "{} CPU(s)", node.name)
+
+
+@rule("cpus.beside_gpus", "srun(1) --gres-flags=enforce-binding")
+def beside_gpus(part: Part) -> Claims:
+    """With enforce-binding, a job's CPUs lie on no more sockets than its GPUs can be attached to."""
+    if "enforce-binding" in (part.request.gres_flags or "") and not part.takes_whole_nodes:
+        for node in part.nodes:
+            offered = part.cluster.node(node.name)
+            if offered.has_affinity and node.gpu_count:
+                sockets = {cpu // (offered.total_cpus // offered.sockets) for cpu in node.cpu_ids}
+                held = {item.type for item in node.gres if item.count}
+                attached = {each for item in offered.gpus if item.type in held or None in held for each in item.sockets}
+                expected = f"CPUs on at most {node.gpu_count} of sockets {listed(sorted(attached))}"
+                near = sockets <= attached and len(sockets) <= node.gpu_count
+                yield Claim(near, expected, f"CPUs on sockets {listed(sorted(sockets))}", node.name)

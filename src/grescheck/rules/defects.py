@@ -1,0 +1,117 @@
+"""The known defects of Slurm, and whether a broken promise is one of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from grescheck.errors import UsageError
+from grescheck.model import tomlform
+from grescheck.model.cluster import Name
+from grescheck.model.gres import GPU, count_of
+from grescheck.model.release import Release
+from grescheck.model.submission import LAUNCHERS
+from grescheck.rules.judge import Violation
+from grescheck.rules.room import memory_defaults
+
+FORMAT = 1
+
+
+class Symptom(Struct, frozen=True, kw_only=True):
+    rule: str
+    actual: str = ""  # a regular expression, searched in what happened
+
+
+class Defect(Struct, frozen=True, kw_only=True):
+    id: Name
+    title: str
+    first: str  # the releases that have it
+    last: str
+    inferred: str = ""  # which part of that range was not run, and what it rests on
+    when: tuple[str, ...]  # facts about the job that must all hold: `a|b` for either, `!a` for its absence
+    launchers: tuple[str, ...] = LAUNCHERS
+    symptoms: tuple[Symptom, ...]
+    checks: tuple[str, ...] = ()  # the checks whose own assertions it breaks as well
+    layout: str = "mixed"
+    reproducer: str
+    workaround: str
+
+    def is_in(self, release: Release) -> bool:
+        return Release.parse(self.first) <= release <= Release.parse(self.last)
+
+    def explains(self, violation: Violation) -> bool:
+        job = violation.job
+        if not self.is_in(job.cluster.release) or job.launcher not in self.launchers:
+            return False
+        if not any(each.rule == violation.rule.id and re.search(each.actual, violation.claim.actual) for each in self.symptoms):
+            return False
+        known = facts(violation)
+        return all(
+            any((fact.lstrip("!") in known) != fact.startswith("!") for fact in condition.split("|"))
+            for condition in self.when
+        )
+
+
+class _DefectsFile(Struct, frozen=True):
+    defects: tuple[Defect, ...] = ()
+
+
+def parse_defects(text: str, source: str) -> tuple[Defect, ...]:
+    defects = tomlform.decode(text, _DefectsFile, source, FORMAT).defects
+    for defect in defects:
+        try:
+            defect.is_in(Release(0, 0)), Release.parse(defect.last)
+            for symptom in defect.symptoms:
+                re.compile(symptom.actual)
+        except (ValueError, re.error) as error:
+            raise UsageError(f"{source}: {defect.id}: {error}") from error
+    return defects
+
+
+def explaining(defects: Iterable[Defect], violation: Violation) -> Defect | None:
+    return next((defect for defect in defects if defect.explains(violation)), None)
+
+
+def facts(violation: Violation) -> set[str]:
+    """The names of the request's options, and what else holds of the job and of the nodes in question."""
+    job, part, cluster = violation.job, violation.part or next(iter(violation.job.parts), None), violation.job.cluster
+    request = part.request if part else job.request
+    partition = cluster.partition(request.partition)
+    granted = part.nodes if part else ()
+    named = [node.name for node in granted if violation.claim.node in ("", node.name)]
+    nodes = [cluster.node(name) for name in named] or (cluster.nodes_of(partition) if partition else ())
+    types = {item.type for item in request.all_gres if item.name == GPU}
+    least = (request.node_range or (1, 1))[0]
+    holding = {
+        "heterogeneous": len(job.requests) > 1,
+        "later_component": part and part.allocation.het_offset,
+        "several_nodes": len(granted) > 1 or least > 1 or count_of(request.in_total) > max((node.gpu_count for node in nodes), default=0),
+        "uneven_gpus": len({node.gpu_count for node in granted}) > 1 or (not granted and count_of(request.in_total) % least),
+        "several_gpus": sum(node.gpu_count for node in granted) > 1 or (not granted and count_of(request.all_gres) > 1),
+        "per_task": request.per_task,
+        "per_node": count_of(request.per_node),
+        "typed": types - {None},
+        "type_list": len(types) > 1,
+        "node_range": "-" in str(request.nodes),
+        "several_types_in_a_node": any(len(node.gpu_types) > 1 for node in nodes),
+        "typed_nodes": any(node.gpu_types for node in nodes),
+        "affinity": any(node.has_affinity for node in nodes),
+        "threads": any(node.cpus_per_core > 1 for node in nodes),
+        "idle_threads": request.usable_threads,
+        "constrained": cluster.settings.constrain_devices,
+        "mps": count_of(request.all_gres, "mps"),
+        "shard": count_of(request.all_gres, "shard"),
+        f"bind_{request.binding[0]}": True,
+    }
+    if partition:
+        limits, plain = cluster.memory_limits(partition), request.but(mem=None, mem_per_cpu=None, mem_per_gpu=None)
+        holding.update(
+            def_cpu_per_gpu=cluster.def_cpu_per_gpu(partition) and not request.task_cpus,
+            def_mem_per_gpu=request == plain and "mem_per_gpu" in dict(memory_defaults(request, cluster, partition)),
+            no_default_memory=memory_defaults(plain, cluster, partition) == [("mem", 0)],
+            max_mem_per_cpu=limits.max_mem_per_cpu,
+            max_mem_per_node=limits.max_mem_per_node,
+        )
+    return request.given().keys() | {name for name, value in holding.items() if value}

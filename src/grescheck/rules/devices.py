@@ -1,0 +1,185 @@
+"""Rules on which GPUs each task sees."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from grescheck.model.cluster import Cluster
+from grescheck.model.evidence import DEVICE_VARIABLES, NodeGrant, Task
+from grescheck.model.gres import SHARES_OF_A_GPU, count_of
+from grescheck.model.job import Part
+from grescheck.model.release import Feature
+from grescheck.rules.registry import Claim, Claims, between, exactly, listed, rule
+
+
+def is_renumbered(task: Task, cluster: Cluster) -> bool:
+    """A device cgroup numbers the task's GPUs from 0."""
+    return cluster.settings.constrain_devices or task.opened != task.device_files
+
+
+def physical_gpus(task: Task, cluster: Cluster) -> tuple[str, ...] | None:
+    """Names for a task's GPUs that are the same for all tasks of its node, or None where it cannot tell."""
+    if not is_renumbered(task, cluster) or not all(device.isdigit() for device in task.devices):
+        return task.devices
+    if task.opened and len(task.opened) == len(task.devices):
+        return task.opened
+    global_ids = tuple(filter(None, task.variables.get("SLURM_STEP_GPUS", "").split(",")))
+    if len(global_ids) == len(task.devices):
+        return global_ids
+    # More than it sees are open to it, so its numbers count within the step's GPUs.
+    return task.devices if task.opened else None
+
+
+def sharers(tasks: Iterable[Task], cluster: Cluster) -> Counter[str] | None:
+    """How many of a node's tasks see each GPU."""
+    seen = [physical_gpus(task, cluster) for task in tasks]
+    return None if None in seen else Counter(gpu for gpus in seen for gpu in gpus or ())
+
+
+def stays_within(task: Task, node: NodeGrant, cluster: Cluster) -> Claims:
+    shared = [item for item in node.gres if item.name in SHARES_OF_A_GPU and item.count]
+    indexes = (*node.gpu_indexes, *(index for item in shared for index in item.indexes))
+    most = node.gpu_count + sum(len(item.indexes) or item.count for item in shared)
+    actual = f"task {task.rank} sees {listed(task.devices)}"
+    held = len(set(task.devices)) == len(task.devices) <= most
+    numbers = {int(device) for device in task.devices if device.isascii() and device.isdigit()}
+    if is_renumbered(task, cluster) or count_of(node.gres, "mps"):  # MPS numbers its GPU 0
+        yield Claim(held and numbers <= {*range(most), *indexes}, f"at most the job's {most} GPU(s)", actual, node.name)
+    else:
+        yield Claim(held and (numbers <= set(indexes) or not indexes), f"only the job's GPUs: {listed(indexes)}", actual, node.name)
+
+
+def _binding(part: Part) -> tuple[str, str]:
+    request = part.request
+    explicit = request.gpu_bind or request.tres_bind
+    if request.binding[0] == "per_task" and not part.cluster.has(Feature.PER_TASK_BINDING):
+        return ("none", "") if not explicit else ("", "")
+    if len(part.tasks) == 1 and explicit and not part.cluster.has(Feature.BINDING_OF_A_LONE_TASK):
+        return "", ""
+    return request.binding
+
+
+def _count(task: Task, least: int, most: int, why: str = "") -> Claim:
+    claim = between(least, most, len(task.devices), f"task {task.rank} sees {{}} GPU(s)", task.node, why)
+    return claim._replace(actual=f"{claim.actual}: {listed(task.devices)}")
+
+
+@rule("devices.own", "Generic Resource Scheduling: GPU Management")
+def own(part: Part) -> Claims:
+    """A task sees only GPUs that its job holds on its node, and the vendors' variables agree in number."""
+    for node in part.nodes:
+        for task in part.tasks_on(node):
+            yield from stays_within(task, node, part.cluster)
+            for name in DEVICE_VARIABLES:
+                if task.devices and name in task.variables:
+                    count = len(task.variables[name].split(","))
+                    yield exactly(len(task.devices), count, f"task {task.rank} has {{}} GPU(s) in {name}", node.name)
+
+
+@rule("devices.unbound", "srun(1) --gpu-bind, --gres")
+def unbound(part: Part) -> Claims:
+    """Without binding, every task sees all the GPUs that its step has on its node."""
+    request = part.request
+    if _binding(part)[0] != "none" or not request.wants_gpus or not part.tasks:
+        return
+    if not part.takes_whole_nodes:
+        for node in part.nodes:
+            # A step takes only as many as its tasks ask for.
+            least = count_of(request.per_task) * len(part.tasks_on(node)) or node.gpu_count
+            yield from (_count(task, min(least, node.gpu_count), node.gpu_count) for task in part.tasks_on(node))
+        return
+    exact = part.cluster.has(Feature.EXCLUSIVE_STEP_GETS_WHAT_WAS_ASKED) and not request.names_gpus_per_node_twice
+    asked = count_of(request.per_node) if exact else 0
+    for node in part.nodes:
+        yield from (_count(task, asked or 1, asked or node.gpu_count) for task in part.tasks_on(node))
+    if exact and request.in_total and part.step:
+        yield exactly(count_of(request.in_total), len(part.step.devices), "the tasks see {} GPU(s) in all")
+
+
+@rule("devices.per_task", "srun(1) --gpus-per-task, --gpu-bind=per_task")
+def per_task(part: Part) -> Claims:
+    """Bound per task, each task sees that many GPUs, and no other task sees them."""
+    kind, argument = _binding(part)
+    if kind == "per_task" and argument.isdigit():
+        for node in part.nodes:
+            tasks = part.tasks_on(node)
+            if part.request.per_task or int(argument) * len(tasks) <= node.gpu_count:
+                yield from (_count(task, int(argument), int(argument)) for task in tasks)
+                for gpu, count in (sharers(tasks, part.cluster) or {}).items():
+                    yield exactly(1, count, f"{{}} task(s) on GPU {gpu}", node.name)
+
+
+@rule("devices.single", "srun(1) --ntasks-per-gpu, --gpu-bind=single")
+def single(part: Part) -> Claims:
+    """Bound to single GPUs, each task sees one, and no GPU has more than its share of tasks."""
+    kind, argument = _binding(part)
+    if kind == "single" and argument.isdigit():
+        for node in part.nodes:
+            tasks = part.tasks_on(node)
+            yield from (_count(task, 1, 1) for task in tasks)
+            # Affinity limits which GPUs are available to a task.
+            enough = part.request.ntasks_per_gpu == int(argument) or int(argument) * node.gpu_count >= len(tasks)
+            if enough and not part.cluster.node(node.name).has_affinity:
+                for gpu, count in (sharers(tasks, part.cluster) or {}).items():
+                    yield between(0, int(argument), count, f"{{}} task(s) on GPU {gpu}", node.name)
+
+
+@rule("devices.closest", "srun(1) --gpu-bind=closest")
+def closest(part: Part) -> Claims:
+    """Bound to the closest GPUs, each task sees at least one."""
+    if _binding(part)[0] == "closest":
+        for node in (node for node in part.nodes if node.gpu_count):
+            yield from (_count(task, 1, node.gpu_count) for task in part.tasks_on(node))
+
+
+@rule("devices.mapped", "srun(1) --gpu-bind=map_gpu, mask_gpu")
+def mapped(part: Part) -> Claims:
+    """With a map or masks, and all of a node's GPUs, each task sees those at its place in the list."""
+    kind, argument = _binding(part)
+    wanted = _map(argument, masks=kind == "mask") if kind in ("map", "mask") else []
+    for node in part.nodes if wanted else ():
+        if node.gpu_count == part.cluster.node(node.name).gpu_count > max(map(max, wanted)) and not part.takes_whole_nodes:
+            for place, task in enumerate(part.tasks_on(node)):
+                gpus = wanted[place % len(wanted)]
+                if is_renumbered(task, part.cluster) or not all(device.isdigit() for device in task.devices):
+                    yield _count(task, len(gpus), len(gpus))
+                else:
+                    yield exactly(listed(gpus), listed(task.devices), f"task {task.rank} sees {{}}", node.name)
+
+
+def _map(argument: str, masks: bool) -> list[list[int]]:
+    """`0*2,1` or `0x3,0xc` as the GPUs of each task; empty if it is not such a list."""
+    wanted = []
+    try:
+        for entry in argument.split(","):
+            value, _, times = entry.partition("*")
+            number = int(value, 16 if masks else 10)
+            wanted += [[bit for bit in range(number.bit_length()) if number >> bit & 1] if masks else [number]] * min(int(times or 1), 512)
+    except ValueError:
+        return []
+    return wanted if all(wanted) else []
+
+
+@rule("shares.capacity", "Generic Resource Scheduling: Sharding, MPS Management")
+def share_capacity(part: Part) -> Claims:
+    """A job's shards or MPS fit the GPUs that they are on, and its tasks see a GPU."""
+    for node in part.nodes:
+        offered = part.cluster.node(node.name)
+        for item in (item for item in node.gres if item.name in SHARES_OF_A_GPU and item.indexes):
+            if len(offered.gpus) == 1:  # GPUs of several types may differ in size
+                each = -(-count_of(offered.resources, item.name) // offered.gpu_count)
+                yield between(0, each * len(item.indexes), item.count, f"{{}} {item.name}", node.name, "the GPU's capacity")
+            yield from (_count(task, 1, len(item.indexes)) for task in part.tasks_on(node))
+
+
+@rule("shares.mps_percentage", "Generic Resource Scheduling: MPS Management")
+def mps_percentage(part: Part) -> Claims:
+    """An MPS job's tasks are told its percentage of the GPU."""
+    for node in part.nodes:
+        offered = part.cluster.node(node.name)
+        if (held := count_of(node.gres, "mps")) and len(offered.gpus) == 1:
+            percent = max(1, held * 100 * offered.gpu_count // count_of(offered.resources, "mps"))
+            for task in part.tasks_on(node):
+                name = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+                yield exactly(percent, task.number(name), f"{name}={{}}", node.name)

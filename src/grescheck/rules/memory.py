@@ -1,0 +1,114 @@
+"""Rules on memory."""
+
+from __future__ import annotations
+
+from grescheck.model.evidence import NodeGrant, Outcome
+from grescheck.model.gres import count_of
+from grescheck.model.job import Part
+from grescheck.model.units import prints_as
+from grescheck.rules.registry import Claim, Claims, between, exactly, rule
+from grescheck.rules.room import memory_defaults
+
+
+def _tracked_nodes(part: Part) -> tuple[NodeGrant, ...]:
+    return part.nodes if part.cluster.tracks_memory(part.partition) else ()
+
+
+def _follows(part: Part, node: NodeGrant, options: list[tuple[str, int]]) -> Claims:
+    """The node's memory is what one of these options gives."""
+    offered, limits = part.cluster.node(node.name), part.cluster.memory_limits(part.partition)
+    allowed: dict[int, str] = {}
+    for name, value in options:
+        if name == "mem_per_gpu":
+            if not node.gpu_count:
+                return
+            allowed[value * node.gpu_count] = f"{value}M for each of {node.gpu_count} GPU(s)"
+        elif name == "mem_per_cpu":
+            if limits.max_mem_per_cpu and value > limits.max_mem_per_cpu:
+                # Slurm divides it among more CPUs, and may round each share down.
+                yield between(value - node.cpus, None, node.memory, "{}M", node.name, "one CPU's worth")
+                return
+            one_each = "one_task_per_core" in part.cluster.consumables(part.partition)
+            threads = part.request.usable_threads or (1 if one_each else offered.cpus_per_core)
+            for cpus in (node.cpus, node.cpus // offered.cpus_per_core * min(threads, offered.cpus_per_core) or 1):
+                allowed[value * cpus] = f"{value}M for each of {cpus} CPU(s)"
+        elif value:
+            allowed[value] = "per node"
+        elif limits.max_mem_per_cpu or limits.max_mem_per_node:
+            return
+        else:
+            allowed[offered.usable_memory] = "all of the node's"
+    expected = " or ".join(f"{size}M ({why})" for size, why in allowed.items())
+    yield Claim(node.memory in allowed, expected, f"{node.memory}M", node.name)
+
+
+@rule("memory.per_gpu", "srun(1) --mem-per-gpu")
+def per_gpu(part: Part) -> Claims:
+    """Each node allocates --mem-per-gpu times the GPUs that it contributes."""
+    for node in _tracked_nodes(part) if part.request.mem_per_gpu else ():
+        yield from _follows(part, node, [("mem_per_gpu", part.request.mem_per_gpu or 0)])
+
+
+@rule("memory.per_cpu_or_node", "srun(1) --mem, --mem-per-cpu")
+def per_cpu_or_node(part: Part) -> Claims:
+    """Each node allocates --mem, or --mem-per-cpu times its CPUs."""
+    if part.request.mem is not None or part.request.mem_per_cpu:
+        for node in _tracked_nodes(part):
+            yield from _follows(part, node, memory_defaults(part.request, part.cluster, part.partition))
+
+
+@rule("memory.default", "slurm.conf(5) DefMemPerGPU, DefMemPerCPU, DefMemPerNode", needs_every_option=True)
+def default(part: Part) -> Claims:
+    """A job that names no memory gets the default of its partition or cluster."""
+    if part.request.mem is None and not (part.request.mem_per_cpu or part.request.mem_per_gpu):
+        for node in _tracked_nodes(part):
+            yield from _follows(part, node, memory_defaults(part.request, part.cluster, part.partition))
+
+
+@rule("memory.total", "scontrol(1) show job")
+def total(part: Part) -> Claims:
+    """The memory in the job's TRES is the sum of its nodes'."""
+    if nodes := _tracked_nodes(part):
+        summed, printed = sum(node.memory for node in nodes), part.allocation.tres.get("mem", "0")
+        yield Claim(prints_as(summed, printed), f"{summed}M in the TRES", f"mem={printed}")
+
+
+@rule("memory.exists", "slurm.conf(5) RealMemory, MemSpecLimit")
+def exists(part: Part) -> Claims:
+    """No node gives a job more memory than it has."""
+    for node in _tracked_nodes(part):
+        yield between(0, part.cluster.node(node.name).usable_memory, node.memory, "{}M", node.name, "the node's size")
+
+
+@rule("memory.max_per_node", "slurm.conf(5) MaxMemPerNode")
+def max_per_node(part: Part) -> Claims:
+    """No node gives a job more than MaxMemPerNode."""
+    if limit := part.cluster.memory_limits(part.partition).max_mem_per_node:
+        for node in _tracked_nodes(part):
+            yield between(0, limit, node.memory, "{}M", node.name, "MaxMemPerNode")
+
+
+@rule("memory.max_per_cpu", "slurm.conf(5) MaxMemPerCPU")
+def max_per_cpu(part: Part) -> Claims:
+    """No node gives a job more than MaxMemPerCPU for each of its CPUs."""
+    if limit := part.cluster.memory_limits(part.partition).max_mem_per_cpu:
+        for node in _tracked_nodes(part):
+            yield between(0, limit * node.cpus, node.memory, "{}M", node.name, f"MaxMemPerCPU for {node.cpus} CPU(s)")
+
+
+@rule("pending.tres", "scontrol(1) show job; slurm.conf(5) DefMemPerGPU", outcome=Outcome.WAITING)
+def requested_tres(part: Part) -> Claims:
+    """A pending job's requested TRES show the memory and GPUs that it is waiting for."""
+    request, tres = part.request, part.allocation.requested_tres
+    least, most = request.node_range or (0, 1)
+    gpus = (
+        count_of(request.in_total)
+        or count_of(request.per_task) * (request.ntasks or 0)
+        or count_of(request.per_node) * (least if least == most else 0)
+    )
+    options = memory_defaults(request, part.cluster, part.partition)
+    if gpus and [name for name, _ in options] == ["mem_per_gpu"] and part.cluster.tracks_memory(part.partition):
+        memory, printed = options[0][1] * gpus, tres.get("mem", "0")
+        yield Claim(prints_as(memory, printed), f"{memory}M requested", f"mem={printed}")
+    if gpus and "gres/gpu" in part.cluster.settings.accounting_storage_tres.split(","):
+        yield exactly(str(gpus), tres.get("gres/gpu", "0"), "gres/gpu={} requested")

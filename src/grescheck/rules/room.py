@@ -1,0 +1,159 @@
+"""How many of a request's tasks and GPUs one idle node can hold.
+
+The strict reading counts only what the documentation clearly allows, so what fits must run. The liberal reading
+counts all that it does not forbid, so what does not fit must be refused.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from grescheck.model.cluster import Cluster, Defaults, Node, Partition
+from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of
+from grescheck.model.release import Feature
+from grescheck.model.request import Request
+from grescheck.model.units import divide_up, round_up
+
+_MAX_TASKS_PER_NODE = 512
+
+
+class Room(NamedTuple):
+    most_gpus: int
+    most_tasks: int
+    least_gpus: int
+    least_tasks: int
+
+
+def memory_defaults(request: Request, cluster: Cluster, partition: Partition) -> list[tuple[str, int]]:
+    """The memory options that may be in force: the job's own, or else the defaults. Several leave it open."""
+    own = [(name, getattr(request, name)) for name in ("mem", "mem_per_cpu", "mem_per_gpu")]
+    if explicit := [(name, value) for name, value in own if value or (name == "mem" and value == 0)]:
+        return explicit
+
+    def set_in(defaults: Defaults) -> list[tuple[str, int]]:
+        per_gpu = defaults.def_mem_per_gpu if request.wants_gpus else 0
+        values = {"mem": defaults.def_mem_per_node, "mem_per_cpu": defaults.def_mem_per_cpu, "mem_per_gpu": per_gpu}
+        return [(name, value) for name, value in values.items() if value]
+
+    local, general = set_in(partition), set_in(cluster.settings)
+    if local and not partition.def_mem_per_gpu:
+        # The manual does not rank a cluster's DefMemPerGPU against a partition's other defaults.
+        local += [entry for entry in general if entry[0] == "mem_per_gpu"]
+    # A partition's DefMemPerCPU=0 or a job's --mem-per-cpu=0 also means all of the node.
+    return (local or general or [("mem", 0)]) + [("mem", 0)] * (request.mem_per_cpu == 0)
+
+
+def cpus_per_gpu(request: Request, cluster: Cluster, partition: Partition) -> int:
+    return request.cpus_per_gpu or (0 if request.task_cpus else cluster.def_cpu_per_gpu(partition))
+
+
+@dataclass(frozen=True)
+class Fit:
+    request: Request
+    cluster: Cluster
+    partition: Partition
+    strict: bool
+
+    def room(self, node: Node) -> Room | None:
+        request = self.request
+        if node.sockets < (request.sockets_per_node or 0) or node.threads_per_core < (request.threads_per_core or 0):
+            return None
+        if not all(self._has(node, item) for item in request.per_node):
+            return None
+        gpus, tasks = self._gpu_range(node), self._task_range(node)
+        if each := count_of(request.per_task):
+            most = min(count_of(node.resources, GPU, item.type) // item.count for item in request.per_task if item.name == GPU)
+            pairs = [(count * each, count) for count in range(max(tasks.start, 1), min(tasks.stop, most + 1))]
+            pairs = [pair for pair in pairs if pair[0] in gpus or not self.strict]
+        elif request.ntasks_per_gpu and (self.strict or not request.ntasks):
+            pairs = [(count, count * request.ntasks_per_gpu) for count in gpus]
+        else:
+            pairs = [(count, tasks.start) for count in gpus] + [(gpus.start, count) for count in tasks if gpus]
+        pairs = [pair for pair in pairs if self._holds(node, *pair)]
+        if not pairs:
+            return None
+        gpu_counts, task_counts = zip(*pairs)
+        return Room(max(gpu_counts), max(task_counts), min(gpu_counts), min(task_counts))
+
+    def _has(self, node: Node, item: Gres) -> bool:
+        available = count_of(node.resources, item.name, item.type)
+        if item.name in SHARES_OF_A_GPU and self.strict:
+            available //= max(node.gpu_count, 1)
+        return item.count <= available
+
+    def _gpu_range(self, node: Node) -> range:
+        request = self.request
+        types = {item.type for item in request.all_gres if item.name == GPU}
+        available = node.gpu_count if None in types or not types else sum(count_of(node.gpus, GPU, each) for each in types)
+        fixed = count_of(request.per_node)
+        if per_socket := count_of(request.per_socket):
+            needed = per_socket * (request.sockets_per_node or 1)
+            if self.strict and (fixed not in (0, needed) or (node.has_affinity and per_socket > available // node.sockets)):
+                return range(0)
+            if not (self.strict or fixed):
+                return range(needed, available + 1)
+            fixed = fixed or needed
+        if fixed:
+            return range(fixed, min(fixed, available) + 1)
+        if not request.wants_gpus:
+            return range(1)
+        return range(1 if self.strict or self.cluster.has(Feature.A_GPU_ON_EVERY_NODE) else 0, available + 1)
+
+    def _task_range(self, node: Node) -> range:
+        request = self.request
+        most = _MAX_TASKS_PER_NODE if request.overcommit else node.usable_cpus
+        if request.task_count:
+            capped = request.ntasks_per_node if self.strict else None
+            return range(1 if self.strict else 0, min(most, capped or most, request.task_count) + 1)
+        each = 1 if request.overcommit and not self.strict else request.ntasks_per_node or 1
+        return range(each, (each if self.strict or not request.per_task else most) + 1)
+
+    def _holds(self, node: Node, gpus: int, tasks: int) -> bool:
+        request, limits = self.request, self.cluster.memory_limits(self.partition)
+        tasks = min(tasks, 1) if request.overcommit else tasks
+        task_cpus = request.task_cpus or 1
+        if not self.strict:
+            cpus = max(tasks * task_cpus, gpus * (request.cpus_per_gpu or 0))
+            memory = max(request.mem or 0, cpus * (request.mem_per_cpu or 0), gpus * (request.mem_per_gpu or 0))
+            return cpus <= node.usable_cpus and self._has_memory(node, memory)
+        if limits.max_mem_per_cpu and request.mem_per_cpu:
+            task_cpus *= divide_up(request.mem_per_cpu, limits.max_mem_per_cpu)
+        whole = request.exclusive or self.partition.over_subscribe == "exclusive"
+        held_gpus = node.gpu_count if whole and gpus else gpus
+        per_gpu = cpus_per_gpu(request, self.cluster, self.partition)
+        usable = max(tasks * task_cpus, held_gpus * per_gpu)
+        cpus = max(tasks * self._charged(node, task_cpus), held_gpus * self._charged(node, per_gpu))
+        if cpus > self._cpu_limit(node, gpus):
+            return False
+        if whole or "cr_socket" in self.cluster.consumables(self.partition):
+            cpus = node.usable_cpus
+        elif node.has_affinity or request.sockets_per_node:
+            cpus = max(cpus, node.sockets * node.cpus_per_core)
+        for name, value in memory_defaults(request, self.cluster, self.partition):
+            memory = value * {"mem": 1, "mem_per_cpu": cpus, "mem_per_gpu": held_gpus}[name] or node.usable_memory
+            if not self._has_memory(node, memory):
+                return False
+            # Only for --mem-per-cpu does the manual promise more CPUs in place of a refusal.
+            if limits.max_mem_per_cpu and name != "mem_per_cpu" and memory > limits.max_mem_per_cpu * usable:
+                return False
+        return True
+
+    def _charged(self, node: Node, cpus: int) -> int:
+        """The most CPUs that this many can cost, in whole cores."""
+        threads = min(self.request.usable_threads or node.cpus_per_core, node.cpus_per_core)
+        if "one_task_per_core" in self.cluster.consumables(self.partition):
+            threads = 1
+        return round_up(cpus, threads) // threads * node.cpus_per_core
+
+    def _cpu_limit(self, node: Node, gpus: int) -> int:
+        limit = min(node.usable_cpus, self.partition.max_cpus_per_node or node.usable_cpus)
+        if gpus and node.has_affinity and self.request.gres_flags != "disable-binding":
+            return min(limit, node.usable_cpus // node.sockets)
+        return limit
+
+    def _has_memory(self, node: Node, memory: int) -> bool:
+        if not self.cluster.tracks_memory(self.partition) and not self.strict:
+            return True
+        limit = self.cluster.memory_limits(self.partition).max_mem_per_node
+        return memory <= min(node.usable_memory, limit or memory)
