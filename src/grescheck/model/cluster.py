@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections import defaultdict
 from typing import Annotated, Optional
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from grescheck.model import hostlist
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of, parse_gres
@@ -98,6 +100,18 @@ class Node(Struct, frozen=True, omit_defaults=True, kw_only=True):
         used = parse_gres(self.used_gres)
         shared = {index for item in used if item.name in SHARES_OF_A_GPU for index in item.indexes}
         return max(0, self.gpu_count - count_of(used) - len(shared))
+
+    def what_is_free(self) -> Node:
+        used = parse_gres(self.used_gres)
+        left = [
+            dataclasses.replace(item, count=max(0, item.count - count_of(used, item.name, item.type))) for item in self.resources
+        ]
+        return replace(
+            self,
+            gres=",".join(map(str, left)),
+            reserved_cpus=self.reserved_cpus + self.used_cpus,
+            reserved_memory=self.reserved_memory + self.used_memory,
+        )
 
     @property
     def shape(self) -> tuple[object, ...]:
@@ -193,6 +207,13 @@ class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True):
     def nodes_of(self, partition: Partition) -> tuple[Node, ...]:
         known = self.nodes_by_name
         return tuple(known[name] for name in hostlist.expand(partition.nodes) if name in known)
+
+    @functools.cached_property
+    def what_is_free(self) -> Cluster:
+        """The cluster less what jobs held when it was discovered."""
+        if not any(node.used_cpus or node.used_gres for node in self.nodes):
+            return self
+        return replace(self, nodes=tuple(node.what_is_free() for node in self.nodes))
 
     def shapes_of(self, partition: Partition) -> list[list[Node]]:
         """A partition's nodes in groups that any request fits equally well."""

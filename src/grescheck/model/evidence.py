@@ -74,7 +74,8 @@ class Task:
     memory_limits: tuple[int, ...] = ()  # bytes, from its own cgroup upwards
     listed_gpus: int | None = None  # by nvidia-smi or rocm-smi; -1 if the tool failed
     payload_status: int | None = None
-    log: tuple[str, ...] = ()  # what the tool and the payload printed
+    log: tuple[str, ...] = ()  # what the payload printed
+    listing: tuple[str, ...] = ()  # what the tool printed
 
     @property
     def node(self) -> str:
@@ -102,7 +103,6 @@ class Step:
     tasks: tuple[Task, ...]
     messages: str = ""
     group: int = 0  # steps of one group ran at the same time
-    array_task: str = ""
 
     @property
     def ran(self) -> bool:
@@ -119,6 +119,7 @@ class Outcome(str, Enum):
     REFUSED = "refused"
     HELD = "held"  # pending, with a reason that waiting does not cure
     STUCK = "stuck"  # pending on an idle cluster, with no such reason
+    KILLED = "killed"  # by the site's cgroups, for its memory, before we could read the running job's record
     WAITING = "waiting"  # pending, as a scenario meant it to be
 
 
@@ -140,5 +141,3 @@ class Evidence:
     scripts: tuple[Task, ...] = ()  # what each batch script itself saw
     observations: dict[str, Observation] = field(default_factory=dict)
     messages: str = ""
-    raw_tasks: str = ""
-    killed_for_memory: bool = False  # by the site's cgroups, before the tasks could report

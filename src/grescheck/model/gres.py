@@ -41,6 +41,7 @@ def parse_gres(text: str) -> tuple[Gres, ...]:
     """`gpu:2`, `gres/gpu:a100=2`, `gpu:a100:3(IDX:0,2-3),shard:2(2/4,0/4)` and the like."""
     if text in _EMPTY:
         return ()
+    text = text.replace(":(null)", "")  # some releases print a missing type
     if not _LIST.fullmatch(text):
         raise ValueError(f"{text!r} is not a list of GRES, such as gpu:a100:4,shard:16")
     return tuple(_parse_item(*item) for item in _ITEM.findall(text))

@@ -90,7 +90,7 @@ class Job:
     @property
     def tasks(self) -> tuple[Task, ...]:
         """The tasks of the job's own step, by rank."""
-        if self.evidence.killed_for_memory:
+        if self.ran and not self.evidence.own_steps:
             raise NoEvidence("the site's cgroups killed the job for its memory before its tasks could report")
         return self.parts[0].tasks
 

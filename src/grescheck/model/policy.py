@@ -67,9 +67,9 @@ class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
         request, withheld = parse_options(self._words())
         return request.but(neutral=(*request.neutral, *request.unmodelled, *withheld), unmodelled=())
 
-    def rewritten(self, request: Request, launcher: str) -> Request:
+    def rewritten(self, request: Request, launcher: str, partition: str) -> Request:
         for rewrite in self.rewrites:
-            if launcher in rewrite.launchers and rewrite.partition in ("", request.partition):
+            if launcher in rewrite.launchers and rewrite.partition in ("", partition):
                 for name, value in rewrite.default.given().items():
                     rivals = MEMORY_OPTIONS if name in MEMORY_OPTIONS else _CPU_OPTIONS
                     if request.given().keys().isdisjoint(rivals) and (request.wants_gpus or "gpu" not in name):

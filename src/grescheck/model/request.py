@@ -143,6 +143,13 @@ class Request:
         return total * self.ntasks_per_gpu if total and self.ntasks_per_gpu else None
 
     @property
+    def gpu_count(self) -> int | None:
+        """The number of GPUs, where the options fix it whatever the placement."""
+        least, most = self.node_range or (0, 1)
+        on_nodes = count_of(self.per_node) * least * (least == most)
+        return count_of(self.in_total) or on_nodes or count_of(self.per_task) * (self.ntasks or 0) or None
+
+    @property
     def binding(self) -> tuple[str, str]:
         """The kind of GPU binding that was asked for or implied, and its argument."""
         named = re.search(rf"gres/{GPU}:([^+]+)", self.tres_bind or "")

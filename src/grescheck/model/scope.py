@@ -9,7 +9,7 @@ from typing import Callable
 
 from grescheck.errors import NotApplicable, UsageError
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster, Node, Partition
+from grescheck.model.cluster import Cluster, Defaults, Node, Partition
 from grescheck.model.gres import count_of
 from grescheck.model.policy import Policy
 from grescheck.model.request import MEMORY_OPTIONS, Request
@@ -92,6 +92,10 @@ class Scope:
                 return partition.name, value
         raise NotApplicable(f"{setting} is not set for partition {self.partition.name}")
 
+    def has_own_defaults(self, partition: Partition) -> bool:
+        """Whether partition_with could choose it."""
+        return any(getattr(partition, name) for name in Defaults.__struct_fields__)
+
     def only(self, *nodes: Node) -> str:
         """A value for --exclude that leaves just these nodes."""
         return hostlist.fold(set(hostlist.expand(self.partition.nodes)) - {node.name for node in nodes})
@@ -104,6 +108,14 @@ class Scope:
         components = tuple(line.but(exclude=extra.exclude) for line, extra in zip(components, additions))
         directives = tuple(map(floor, submission.directives))
         return submission.but(components=components, directives=directives, environment=floor(submission.environment))
+
+    def effective_requests(self, submission: Submission) -> tuple[Request, ...]:
+        """What each component asks for, once the site's intended rewrites are made."""
+        default = self.cluster.partition(None)
+        return tuple(
+            self.policy.rewritten(request, submission.launcher, request.partition or (default.name if default else ""))
+            for request in submission.requests
+        )
 
     def _additions(self, request: Request, as_typed: bool) -> Request:
         """Only what the request leaves unsaid, so that nothing of it is overridden."""

@@ -32,6 +32,7 @@ class Scripts(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 class SandboxOptions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     full_size: bool = False  # build every node, however many
+    enforce: bool = False  # apply the settings' cgroup constraints, which needs root
     plain_device_files: NodeList = ""  # nodes whose gres.conf names files that are not devices
 
 

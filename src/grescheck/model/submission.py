@@ -24,6 +24,7 @@ class Submission:
     observe: bool = False  # also read the job through --json, pyslurm and sacct
     list_devices: bool = False  # also ask nvidia-smi or rocm-smi
     payload: str = ""  # shell code that each task runs on its GPU
+    payload_timeout: int = 0  # seconds
 
     def but(self, **changes: Any) -> Submission:
         return dataclasses.replace(self, **changes)

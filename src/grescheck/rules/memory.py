@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from grescheck.model.evidence import NodeGrant, Outcome
-from grescheck.model.gres import count_of
 from grescheck.model.job import Part
 from grescheck.model.units import prints_as
 from grescheck.rules.registry import Claim, Claims, between, exactly, rule
@@ -30,7 +29,10 @@ def _follows(part: Part, node: NodeGrant, options: list[tuple[str, int]]) -> Cla
                 return
             one_each = "one_task_per_core" in part.cluster.consumables(part.partition)
             threads = part.request.usable_threads or (1 if one_each else offered.cpus_per_core)
-            for cpus in (node.cpus, node.cpus // offered.cpus_per_core * min(threads, offered.cpus_per_core) or 1):
+            counts = [node.cpus, node.cpus // offered.cpus_per_core * min(threads, offered.cpus_per_core) or 1]
+            if "cr_cpu" in part.cluster.consumables(part.partition):  # the record lists whole cores all the same
+                counts += range(max(1, node.cpus // offered.cpus_per_core), node.cpus)
+            for cpus in counts:
                 allowed[value * cpus] = f"{value}M for each of {cpus} CPU(s)"
         elif value:
             allowed[value] = "per node"
@@ -99,16 +101,22 @@ def max_per_cpu(part: Part) -> Claims:
 @rule("pending.tres", "scontrol(1) show job; slurm.conf(5) DefMemPerGPU", outcome=Outcome.WAITING)
 def requested_tres(part: Part) -> Claims:
     """A pending job's requested TRES show the memory and GPUs that it is waiting for."""
-    request, tres = part.request, part.allocation.requested_tres
-    least, most = request.node_range or (0, 1)
-    gpus = (
-        count_of(request.in_total)
-        or count_of(request.per_task) * (request.ntasks or 0)
-        or count_of(request.per_node) * (least if least == most else 0)
-    )
-    options = memory_defaults(request, part.cluster, part.partition)
-    if gpus and [name for name, _ in options] == ["mem_per_gpu"] and part.cluster.tracks_memory(part.partition):
-        memory, printed = options[0][1] * gpus, tres.get("mem", "0")
-        yield Claim(prints_as(memory, printed), f"{memory}M requested", f"mem={printed}")
-    if gpus and "gres/gpu" in part.cluster.settings.accounting_storage_tres.split(","):
-        yield exactly(str(gpus), tres.get("gres/gpu", "0"), "gres/gpu={} requested")
+    tres = part.allocation.requested_tres
+    yield from _per_gpu_in(tres, part)
+    if (gpus := part.request.gpu_count) and "gres/gpu" in part.cluster.settings.accounting_storage_tres.split(","):
+        yield exactly(str(gpus), tres.get("gres/gpu", "0"), "gres/gpu={}")
+
+
+@rule("memory.killed_job", "srun(1) --mem-per-gpu", outcome=Outcome.KILLED)
+def killed_job(part: Part) -> Claims:
+    """A job so small that its cgroup killed it was still allocated --mem-per-gpu times its GPUs."""
+    if not part.takes_whole_nodes:
+        yield from _per_gpu_in(part.allocation.tres, part)
+
+
+def _per_gpu_in(tres: dict[str, str], part: Part) -> Claims:
+    options = memory_defaults(part.request, part.cluster, part.partition)
+    per_gpu_only = [name for name, _ in options] == ["mem_per_gpu"]
+    if part.request.gpu_count and per_gpu_only and part.cluster.tracks_memory(part.partition):
+        memory, printed = options[0][1] * part.request.gpu_count, tres.get("mem", "0")
+        yield Claim(prints_as(memory, printed), f"{memory}M in the TRES", f"mem={printed}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from grescheck.model.evidence import Outcome
 from grescheck.model.job import Job, Part
 from grescheck.rules.admission import Decision, admit
@@ -10,7 +12,7 @@ from grescheck.rules.registry import Claim, Claims, job_rule, rule
 
 def what_happened(job: Job) -> str:
     evidence = job.evidence
-    if evidence.outcome is Outcome.RAN:
+    if evidence.outcome in (Outcome.RAN, Outcome.KILLED):
         return "it ran"
     if evidence.outcome is Outcome.REFUSED:
         return f"refused: {_errors(evidence.messages)}"
@@ -23,7 +25,7 @@ def runs(job: Job) -> Claims:
     """A request that fits an idle cluster is not turned away."""
     admission = admit(job.requests, job.cluster)
     if admission.decision is Decision.MUST_RUN and job.evidence.outcome not in (Outcome.WAITING, Outcome.STUCK):
-        yield Claim(job.ran, f"it runs: {admission.reason}", what_happened(job))
+        yield Claim(not job.refused, f"it runs: {admission.reason}", what_happened(job))
 
 
 @job_rule("admission.refuses", "srun(1) --mem-per-cpu, --nodes; each option's own entry")
@@ -41,12 +43,13 @@ def decides(job: Job) -> Claims:
         yield Claim(job.evidence.outcome is not Outcome.STUCK, "it runs, or is refused", what_happened(job))
 
 
-@rule("steps.own", "srun(1) DESCRIPTION", needs_every_option=True)
-def own_step(part: Part) -> Claims:
+@job_rule("steps.own", "srun(1) DESCRIPTION", needs_every_option=True)
+def own_step(job: Job) -> Claims:
     """A job that was granted its resources can start a step on them."""
-    if part.step:
-        happened = "it starts" if part.step.ran else f"exit status {part.step.status}: {_errors(part.step.messages)}"
-        yield Claim(part.step.ran, "the job's own step starts", happened)
+    for step in job.evidence.own_steps:
+        happened = "it starts" if step.ran else f"exit status {step.status}: {_errors(step.messages)}"
+        culprit = re.search(r"error: (\S+): tasks? ", step.messages)
+        yield Claim(step.ran, "the job's own step starts", happened, culprit[1] if culprit else "")
 
 
 def _errors(messages: str) -> str:

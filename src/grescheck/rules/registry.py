@@ -41,6 +41,8 @@ def rule(
     def register(function: Callable[[Part], Claims]) -> Rule:
         def claims(job: Job) -> Iterator[tuple[Part, Claim]]:
             parts = job.parts if job.evidence.outcome is outcome else ()
+            # The per-node lines go blank when a job ends, as an srun job does whose step fails.
+            parts = tuple(part for part in parts if part.nodes or outcome is not Outcome.RAN)
             return ((part, claim) for part in parts for claim in function(part))
 
         return _register(Rule(id, inspect.getdoc(function) or "", source, claims, needs_every_option))

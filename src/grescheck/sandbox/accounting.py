@@ -8,10 +8,10 @@ from pathlib import Path
 
 from grescheck.errors import UsageError
 from grescheck.model.cluster import GpuLimit
-from grescheck.sandbox.configuration import DATABASE_PORT, SLURMDBD_PORT, Configuration, user_name
+from grescheck.sandbox.configuration import DATABASE_PORT, SLURMDBD_PORT, Configuration
 from grescheck.sandbox.isolation import Isolation
 from grescheck.sandbox.waiting import wait_until
-from grescheck.slurm.client import Client
+from grescheck.slurm.client import Client, user_name
 
 DEFAULT_ACCOUNT = "everyone"
 
@@ -65,23 +65,28 @@ def start_slurmdbd(isolation: Isolation, configuration: Configuration, munge_soc
 
 
 def add_cluster(configuration: Configuration, client: Client) -> None:
-    """Before slurmctld starts: the cluster, and the user in each account."""
-    cluster = f"cluster={configuration.cluster_name}"
+    """Before slurmctld starts: the cluster, and the user in each account and QOS."""
+    layout, cluster = configuration.layout, f"cluster={configuration.cluster_name}"
     _change(client, "add", "cluster", configuration.cluster_name)
-    for account in (DEFAULT_ACCOUNT, *(each.name for each in configuration.layout.accounts)):
-        _change(client, "add", "account", account, cluster)
-        _change(client, "add", "user", user_name(), f"account={account}", cluster)
+    names = [qos.name for qos in layout.qos if qos.name != "normal"]
+    if names and configuration.copy == 0:  # a QOS belongs to the whole database
+        _change(client, "add", "qos", ",".join(names))
+    for account in dict.fromkeys((DEFAULT_ACCOUNT, *(each.name for each in layout.accounts))):
+        if account != "root":
+            _change(client, "add", "account", account, cluster)
+        default = [f"DefaultAccount={account}"] * (account == DEFAULT_ACCOUNT)
+        if (account, user_name()) != ("root", "root"):
+            qos = f"QOS={','.join(['normal', *names])}"
+            _change(client, "add", "user", user_name(), f"account={account}", cluster, qos, *default)
 
 
 def add_limits(configuration: Configuration, client: Client) -> None:
     """After slurmctld has started, since only then does the database know gres/gpu."""
-    layout = configuration.layout
+    for qos in configuration.layout.qos if configuration.copy == 0 else ():
+        if limits := _limits(qos, "MaxTRESPerJob", "MaxTRESPerUser"):
+            _change(client, "modify", "qos", qos.name, "set", *limits)
     mine = ("modify", "user", "where", f"name={user_name()}", f"cluster={configuration.cluster_name}")
-    for qos in layout.qos:
-        if configuration.copy == 0:  # a QOS belongs to the whole database
-            _change(client, "add", "qos", qos.name, *_limits(qos, "MaxTRESPerJob", "MaxTRESPerUser"))
-        _change(client, *mine, "set", f"qos+={qos.name}")
-    for account in layout.accounts:
+    for account in configuration.layout.accounts:
         if limits := _limits(account, "MaxTRESPerJob", "GrpTRES"):
             _change(client, *mine, f"account={account.name}", "set", *limits)
 

@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import os
-import pwd
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from grescheck.errors import UsageError
+from grescheck.model import hostlist
 from grescheck.model.cluster import Defaults, Node, Partition
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU
 from grescheck.model.site import Site
 from grescheck.model.release import Release
 from grescheck.sandbox.installation import Installation
+from grescheck.slurm.client import user_name
 
 DATABASE_PORT = 3306
 SLURMDBD_PORT = 6819
+PLAIN_FILES = "plain"
 _FIRST_PORT = 7000  # the network is the sandbox's own, so every port is free
 
 _SLICE_TYPE = re.compile(r"\dg\.\d+gb")
 _SCHEDULER = "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1"
-
-
-def user_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError as error:
-        raise UsageError(f"Slurm needs a user name, and user {os.geteuid()} has none on this machine") from error
 
 
 @dataclass(frozen=True)
@@ -77,7 +70,8 @@ class Configuration:
             "ConstrainDevices": "yes" if settings.constrain_devices else "no",
             "ConstrainRAMSpace": "yes" if settings.constrain_ram_space else "no",
             "AllowedRAMSpace": settings.allowed_ram_space,
-            "MinRAMSpace": settings.min_ram_space,
+            "MinRAMSpace": str(settings.min_ram_space),
+            "MaxRAMPercent": settings.max_ram_percent,
         }
         return "\n".join(_assignments(values)) + "\n"
 
@@ -165,6 +159,8 @@ class Configuration:
     def _gres_entries(self, node: Node) -> Iterator[dict[str, object]]:
         # With cgroups each node has a /dev of its own. Without, links to /dev/null pass for devices.
         devices = Path("/dev") if self.enforces else self.sandbox_folder / "dev"
+        if node.name in hostlist.expand(self.layout.sandbox.plain_device_files):
+            devices = self.sandbox_folder / PLAIN_FILES
         index = 0
         for item in node.gpus:
             for position in range(item.count):

@@ -16,7 +16,7 @@ from grescheck.model.gres import count_of
 from grescheck.model.site import Site
 from grescheck.model.release import Feature
 from grescheck.sandbox import accounting, enforcement
-from grescheck.sandbox.configuration import Configuration
+from grescheck.sandbox.configuration import PLAIN_FILES, Configuration
 from grescheck.sandbox.installation import Installation, host_or_debian_program
 from grescheck.sandbox.isolation import Isolation
 from grescheck.sandbox.waiting import wait_until
@@ -31,8 +31,6 @@ class Sandbox:
         self.installation = installation
         self._copies = itertools.count()
         self._database_lock = threading.Lock()
-        if layout.settings.constrain_devices or layout.settings.constrain_ram_space:
-            enforcement.check_host()
         self._mariadbd = layout.settings.accounting and host_or_debian_program("mariadbd", "mariadb-server-core")
         self._isolation = Isolation()
         self.folder = self._isolation.folder
@@ -79,7 +77,6 @@ class Sandbox:
 
     def _prepare(self) -> None:
         (self.folder / "bin").mkdir()
-        (self.folder / "dev").mkdir()
         for name, program in self.installation.programs.items():
             (self.folder / "bin" / name).symlink_to(program)
         if self.installation.plugins:
@@ -104,7 +101,8 @@ class Sandbox:
             (folder / "nodes" / node.name).mkdir(parents=True)
         if configuration.copy == 0 and not configuration.enforces:
             for device in configuration.device_files():
-                device.symlink_to(os.devnull)
+                device.parent.mkdir(exist_ok=True)
+                device.touch() if device.parent.name == PLAIN_FILES else device.symlink_to(os.devnull)
         for key, source in asdict(self.layout.scripts).items():
             if source:
                 script = folder / ("job_submit.lua" if key == "job_submit" else key)

@@ -1,4 +1,4 @@
-"""Finds a layout by name or path, with the scripts that it names."""
+"""Finds a site or layout file by name or path, with the scripts that it names."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from msgspec.structs import asdict, replace
 
 from grescheck.errors import UsageError
 from grescheck.files import read_text, suite_folder
-from grescheck.model.site import Site, Scripts, parse_site
+from grescheck.model.site import Scripts, Site, parse_site
 from grescheck.model.tomlform import suggestion
+from grescheck.sandbox.twin import twin_of
 
 DEFAULT_LAYOUT = "mixed"
 MAX_NODES = 1000
@@ -20,13 +21,17 @@ def shipped_layouts() -> dict[str, Path]:
     return {path.stem: path for path in sorted((suite_folder() / "fixtures/clusters").glob("*.toml"))}
 
 
+def load_site(path: Path) -> Site:
+    return parse_site(read_text(path), str(path))
+
+
 def load_layout(choice: str | None) -> Site:
     choice = choice or DEFAULT_LAYOUT
     shipped = shipped_layouts()
     path = shipped.get(choice, Path(choice))
     if not path.exists():
         raise UsageError(f"--layout {choice} is neither a file nor a shipped layout; {suggestion(path.name, shipped)}")
-    layout = parse_site(read_text(path), str(path))
+    layout = twin_of(load_site(path))
     if len(layout.nodes) > MAX_NODES or any(node.gpu_count > MAX_GPUS_PER_NODE for node in layout.nodes):
         raise UsageError(f"{path}: a sandbox is limited to {MAX_NODES} nodes of {MAX_GPUS_PER_NODE} GPUs")
     scripts = {key: path.absolute().parent / name for key, name in asdict(layout.scripts).items() if name}

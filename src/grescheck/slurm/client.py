@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pwd
 import re
 import shlex
 import subprocess
@@ -19,6 +20,13 @@ _STEERS_SLURM = re.compile(
     r"|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|ZE_AFFINITY_MASK|GPU_DEVICE_ORDINAL|CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 )
 _LOCATES_THE_CLUSTER = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET"}
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError as error:
+        raise UsageError(f"Slurm needs a user name, and user {os.geteuid()} has none on this machine") from error
 
 
 def clean_environment() -> dict[str, str]:

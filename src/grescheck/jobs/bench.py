@@ -1,0 +1,105 @@
+"""What a check that needs several jobs works with. Every job that it runs is held to every rule."""
+
+from __future__ import annotations
+
+import time
+from typing import Callable
+
+from grescheck.errors import NoEvidence, NotApplicable
+from grescheck.jobs.flight import Flight
+from grescheck.jobs.lanes import Lane
+from grescheck.model.cluster import Node
+from grescheck.model.job import Job
+from grescheck.model.request import Request
+from grescheck.model.scope import Scope
+from grescheck.model.submission import Submission, as_submission
+from grescheck.slurm.discovery import discover_nodes
+from grescheck.slurm.queue import my_jobs
+
+CLEAN_UP_PATIENCE = 90
+
+
+class Handle:
+    """A job that is still in the queue or holding its resources."""
+
+    def __init__(self, bench: Bench, flight: Flight, job: Job) -> None:
+        self._bench, self._flight, self.job = bench, flight, job
+
+    def wait(self) -> Job:
+        """Until a pending job has started."""
+        self.job = self._bench.note(self._flight.wait(alone=self._bench.active_jobs == 1))
+        return self.job
+
+    def end(self, how: str = "success") -> None:
+        """By `success`, `failure`, `scancel` or `interrupt`. Returns once the job has left the queue."""
+        self._flight.end(how)
+        wait_until_gone(self._bench.lane, self._flight.name.__eq__)
+
+
+class Bench:
+    def __init__(self, scope: Scope, launcher: str, lane: Lane, new_flight: Callable[[Submission], Flight], most_jobs: int) -> None:
+        self.scope, self.launcher, self.lane = scope, launcher, lane
+        self.jobs: list[Job] = []
+        self.logs: dict[str, str] = {}  # files for the results folder, by name
+        self.gpus_proven: dict[str, list[int]] = {}  # by node; for the sweep's count
+        self.gpus_failed: dict[str, list[int]] = {}
+        self.flights: list[Flight] = []
+        self._new_flight, self._most_jobs = new_flight, most_jobs
+
+    def run(self, job: Request | Submission) -> Job:
+        """Runs a job to its end, or until it is clear that it will not run."""
+        return self.run_confined(self._confined(job))
+
+    def run_confined(self, submission: Submission) -> Job:
+        flight = self._send(submission)
+        try:
+            return self.note(flight.finish(flight.wait(alone=self.active_jobs == 1)))
+        finally:
+            flight.close()
+
+    def start(self, job: Request | Submission) -> Handle:
+        """Starts a job, which then holds its resources."""
+        flight = self._send(self._confined(job))
+        handle = Handle(self, flight, self.note(flight.wait(alone=self.active_jobs == 1)))
+        assert handle.job.ran, f"the job did not run: {handle.job.evidence.messages}"
+        return handle
+
+    def queue(self, job: Request | Submission) -> Handle:
+        """Submits a job, and returns as soon as Slurm has said why it waits, or it has run or been refused."""
+        flight = self._send(self._confined(job))
+        return Handle(self, flight, self.note(flight.wait(until_pending=True)))
+
+    def node_now(self, name: str) -> Node:
+        return self.lane.patiently(lambda: discover_nodes(self.lane.client, name))[0]
+
+    def note(self, job: Job) -> Job:
+        self.jobs.append(job)
+        return job
+
+    @property
+    def active_jobs(self) -> int:
+        return sum(not flight.is_over for flight in self.flights)
+
+    def close(self) -> None:
+        for flight in reversed(self.flights):
+            flight.close()
+
+    def _confined(self, job: Request | Submission) -> Submission:
+        return self.scope.confine(as_submission(job).but(launcher=self.launcher))
+
+    def _send(self, submission: Submission) -> Flight:
+        if self.active_jobs >= self._most_jobs:
+            raise NotApplicable(f"it needs more jobs at once than --max-jobs={self._most_jobs}")
+        self.flights.append(flight := self._new_flight(submission))
+        flight.send()
+        return flight
+
+
+def wait_until_gone(lane: Lane, is_meant: Callable[[str], bool]) -> None:
+    """Until no job with such a name is pending, running or completing."""
+    started = time.monotonic()
+    while left := [entry for entry in lane.patiently(lambda: my_jobs(lane.client)) if is_meant(entry.name)]:
+        waited = time.monotonic() - started
+        if waited > CLEAN_UP_PATIENCE:
+            raise NoEvidence(f"job {left[0].job_id} is still {left[0].state} after {CLEAN_UP_PATIENCE} s")
+        lane.pause(min(0.03 + waited / 4, 2))

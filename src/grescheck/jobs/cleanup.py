@@ -1,0 +1,51 @@
+"""Cancels a run's jobs, and looks at the nodes that they leave behind."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Callable, NamedTuple
+
+from grescheck.errors import NoEvidence
+from grescheck.jobs.bench import wait_until_gone
+from grescheck.jobs.lanes import Lane
+from grescheck.model.cluster import Cluster, Node
+from grescheck.slurm.client import Client
+from grescheck.slurm.queue import my_jobs
+
+
+class Harm(NamedTuple):
+    node: str
+    what: str
+    is_ours: bool  # False where the node may just as well have failed by itself
+
+
+def cancel_jobs(client: Client, is_meant: Callable[[str], bool]) -> list[int]:
+    """Only the user's own jobs with such a name, each by its id."""
+    ids = sorted({entry.job_id for entry in my_jobs(client, timeout=30) if is_meant(entry.name) and entry.is_active})
+    if ids:
+        done = client.run("scancel", "--quiet", *map(str, ids), timeout=30)
+        if done.returncode and any(is_meant(entry.name) and entry.is_active for entry in my_jobs(client, timeout=30)):
+            raise NoEvidence(f"scancel failed: {done.stderr.strip()}")
+    return ids
+
+
+def harm_done(lane: Lane, before: Cluster, nodes_used: set[str], is_ours: Callable[[str], bool]) -> Iterator[Harm]:
+    """The nodes of our jobs that have left service since the run began, or that still hold resources for no job."""
+    try:
+        wait_until_gone(lane, is_ours)
+    except NoEvidence:
+        for entry in (entry for entry in my_jobs(lane.client) if is_ours(entry.name)):
+            yield from (Harm(name, f"job {entry.job_id} is still {entry.state} there", True) for name in entry.nodes)
+    for node in lane.nodes_now(0):
+        earlier = before.nodes_by_name.get(node.name)
+        if earlier and node.name in nodes_used:
+            if earlier.in_service and not node.in_service:
+                by_itself = "not_responding" in node.state or re.search("Not responding|rebooted", node.reason)
+                yield Harm(node.name, f"it is {node.state}: {node.reason or 'no reason given'}", not by_itself)
+            elif _holds_for_no_job(node) and not _holds_for_no_job(earlier):
+                yield Harm(node.name, f"it is idle and still holds {node.used_memory}M and {node.used_gres or 'no GRES'}", True)
+
+
+def _holds_for_no_job(node: Node) -> bool:
+    return node.state == "idle" and bool(node.used_gres or node.used_memory)

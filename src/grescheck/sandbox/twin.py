@@ -1,0 +1,54 @@
+"""Turns a site file into a layout that a sandbox can run, and lists what it has to leave out."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from msgspec.structs import replace
+
+from grescheck.model import hostlist
+from grescheck.model.site import Site
+from grescheck.sandbox import enforcement
+
+NODES_OF_EACH_SHAPE = 3
+SHRINK_ABOVE = 16
+
+
+def twin_of(site: Site) -> Site:
+    notes = list(site.not_mirrored)
+    if len(site.nodes) > SHRINK_ABOVE and not site.sandbox.full_size:
+        before, site = len(site.nodes), _shrunk(site)
+        notes.append(f"{before - len(site.nodes)} of {before} nodes: it keeps {NODES_OF_EACH_SHAPE} of each shape")
+    settings = site.settings
+    plugins = [name for name in settings.job_submit_plugins.split(",") if name and not (name == "lua" and site.scripts.job_submit)]
+    if plugins:
+        notes.append(f"the job_submit plugins {', '.join(plugins)}; a job_submit.lua can be named under [scripts]")
+    if settings.constrain_devices or settings.constrain_ram_space:
+        if site.sandbox.enforce:
+            enforcement.check_host()
+        else:
+            notes.append("cgroup constraints; with root and cgroup v1, set enforce = true under [sandbox]")
+            settings = replace(settings, constrain_devices=False, constrain_ram_space=False)
+    if settings.preempt_type:
+        notes.append("preemption")
+    if site.submit.account or site.submit.qos or site.submit.reservation or site.submit.nodelist:
+        notes.append("the account, QOS, reservation and node list under [submit]")
+    partitions = tuple(replace(each, preempt_mode="off") for each in site.partitions)
+    return replace(site, settings=replace(settings, preempt_type=""), partitions=partitions, not_mirrored=tuple(notes))
+
+
+def _shrunk(site: Site) -> Site:
+    memberships = defaultdict(list)
+    for partition in site.partitions:
+        for name in hostlist.expand(partition.nodes):
+            memberships[name].append(partition.name)
+    seen: Counter[object] = Counter()
+    nodes = []
+    for node in site.nodes:
+        kind = (node.shape, tuple(memberships[node.name]))
+        seen[kind] += 1
+        if seen[kind] <= NODES_OF_EACH_SHAPE:
+            nodes.append(node)
+    kept = {node.name for node in nodes}
+    partitions = tuple(replace(each, nodes=hostlist.fold(kept.intersection(hostlist.expand(each.nodes)))) for each in site.partitions)
+    return replace(site, nodes=tuple(nodes), partitions=partitions)

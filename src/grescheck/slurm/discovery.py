@@ -1,0 +1,171 @@
+"""Reads a cluster's nodes, partitions, settings and limits. It changes nothing."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from grescheck.errors import NoEvidence, UsageError
+from grescheck.model import hostlist
+from grescheck.model.cluster import Cluster, Node, Partition, Settings
+from grescheck.model.gres import parse_gres, parse_tres
+from grescheck.model.release import Release
+from grescheck.slurm.client import Client
+from grescheck.slurm.fields import fields_of, pairs, records, understanding
+from grescheck.slurm.limits import discover_limits
+
+_DEFAULTS = {
+    "def_mem_per_cpu": "DefMemPerCPU",
+    "def_mem_per_gpu": "DefMemPerGPU",
+    "def_mem_per_node": "DefMemPerNode",
+    "def_cpu_per_gpu": "DefCpuPerGPU",
+    "max_mem_per_cpu": "MaxMemPerCPU",
+    "max_mem_per_node": "MaxMemPerNode",
+}
+_UNSET = ("", "(null)", "none", "unlimited", "n/a")
+
+
+def discover(client: Client) -> Cluster:
+    config = parse_config(client.output("scontrol", "show", "config"))
+    partitions = client.output("scontrol", "--all", "show", "partitions")
+    if "PartitionName=" not in partitions and "No partitions" in partitions:
+        raise NoEvidence("the cluster shows us no partition")
+    with understanding("scontrol show config", "\n".join(f"{key} = {value}" for key, value in config.items())):
+        name, version, settings = config["ClusterName"], config["SLURM_VERSION"], parse_settings(config)
+        Release.parse(version)
+    qos, accounts = discover_limits(client, name) if settings.accounting else ((), ())
+    return Cluster(
+        name=name,
+        version=version,
+        settings=settings,
+        nodes=discover_nodes(client),
+        partitions=parse_partitions(partitions),
+        qos=qos,
+        accounts=accounts,
+    )
+
+
+def discover_nodes(client: Client, name: str = "") -> tuple[Node, ...]:
+    text = client.output("scontrol", "--all", "--details", "show", "nodes", *filter(None, [name]))
+    if "NodeName=" not in text and "No nodes" in text:
+        raise NoEvidence("the cluster shows us no node; is PrivateData=nodes set?")
+    return parse_nodes(text)
+
+
+def reservation_nodes(client: Client, name: str) -> frozenset[str]:
+    done = client.run("scontrol", "show", "reservation", name)
+    if done.returncode or "ReservationName=" not in done.stdout:
+        raise UsageError(f"--reservation {name}: {(done.stderr or done.stdout).strip()}")
+    with understanding("a reservation", done.stdout):
+        fields = fields_of(done.stdout.splitlines(), free_text=("Comment",))
+        if fields["State"] != "ACTIVE":
+            raise UsageError(f"--reservation {name} is not active; it starts at {fields['StartTime']}")
+        return frozenset(hostlist.expand(fields["Nodes"].replace("(null)", "")))
+
+
+def parse_config(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+) *= ?(.*?) *$", text, re.MULTILINE))
+
+
+def parse_settings(config: dict[str, str]) -> Settings:
+    confines = "cgroup" in config["TaskPlugin"]
+    tres = _keywords(config.get("AccountingStorageTRES", "")).split(",")
+    return Settings(
+        select_type=_keywords(config["SelectType"]),
+        select_type_parameters=_keywords(config.get("SelectTypeParameters", "")),
+        enforce_part_limits=_keywords(config["EnforcePartLimits"]),
+        preempt_type=_keywords(config["PreemptType"].replace("preempt/none", "")),
+        priority_flags=_keywords(config.get("PriorityFlags", "")),
+        job_submit_plugins=_keywords(config["JobSubmitPlugins"]),
+        accounting="slurmdbd" in config["AccountingStorageType"],
+        accounting_storage_tres=",".join(name for name in tres if name.startswith("gres/")),
+        accounting_storage_enforce=_keywords(config["AccountingStorageEnforce"]),
+        constrain_devices=confines and config.get("ConstrainDevices", "").lower() == "yes",
+        constrain_ram_space=confines and config.get("ConstrainRAMSpace", "").lower() == "yes",
+        allowed_ram_space=_leading_number(config.get("AllowedRAMSpace"), 100),
+        min_ram_space=_leading_number(config.get("MinRAMSpace"), 30),
+        max_ram_percent=_leading_number(config.get("MaxRAMPercent"), 100),
+        **_defaults(config),
+    )
+
+
+def parse_nodes(text: str) -> tuple[Node, ...]:
+    return tuple(map(_parse_node, records(text, "NodeName")))
+
+
+def parse_partitions(text: str) -> tuple[Partition, ...]:
+    return tuple(map(_parse_partition, records(text, "PartitionName")))
+
+
+def _parse_node(record: str) -> Node:
+    with understanding("a node's record", record):
+        fields = fields_of(record.splitlines(), free_text=("OS", "Reason", "Comment", "Extra"))
+        sockets, cores, threads, cpus = (int(fields[key]) for key in ("Sockets", "CoresPerSocket", "ThreadsPerCore", "CPUTot"))
+        spec_cpus = int(fields.get("CoreSpecCount", 0)) * max(1, cpus // (sockets * cores))
+        used = [item for item in parse_gres(fields.get("GresUsed", "")) if item.count]
+        return Node(
+            name=fields["NodeName"],
+            sockets=sockets,
+            cores_per_socket=cores,
+            threads_per_core=threads,
+            cpus=0 if cpus == sockets * cores * threads else cpus,
+            memory=int(fields["RealMemory"]),
+            gres=",".join(map(str, parse_gres(fields["Gres"]))),
+            reserved_cpus=cpus - int(fields["CPUEfctv"]) if "CPUEfctv" in fields else spec_cpus,
+            reserved_memory=int(fields.get("MemSpecLimit", 0)),
+            # Older releases mark a state with a sign in place of a flag.
+            state=re.sub(r"[^a-z_+]", "", fields["State"].lower().replace("*", "+not_responding").replace("$", "+maint")),
+            reason=fields.get("Reason", "").strip(),
+            used_gres=fields["GresUsed"] if used else "",
+            used_cpus=int(fields["CPUAlloc"]),
+            used_memory=int(fields["AllocMem"]),
+        )
+
+
+def _parse_partition(record: str) -> Partition:
+    with understanding("a partition's record", record):
+        fields = pairs(record)
+        whole_nodes = fields.get("Exclusive") in ("NODE", "TOPO")
+        return Partition(
+            name=fields["PartitionName"],
+            nodes=hostlist.fold(hostlist.expand(fields["Nodes"].replace("(null)", ""))),
+            default=fields["Default"] == "YES",
+            state=_keywords(fields["State"]),
+            over_subscribe="exclusive" if whole_nodes else _keywords(fields["OverSubscribe"]),
+            select_type_parameters=_keywords(fields["SelectTypeParameters"]),
+            min_nodes=_number(fields["MinNodes"]),
+            max_nodes=_number(fields["MaxNodes"]),
+            max_cpus_per_node=_number(fields["MaxCPUsPerNode"]),
+            max_minutes=_minutes(fields["MaxTime"]),
+            priority_tier=int(fields["PriorityTier"]),
+            preempt_mode=_keywords(fields["PreemptMode"]),
+            tres_billing_weights=_keywords(fields.get("TRESBillingWeights", "")),
+            **_defaults(fields),
+        )
+
+
+def _defaults(fields: dict[str, str]) -> dict[str, Any]:
+    everything = {**fields, **parse_tres(fields.get("JobDefaults", ""))}
+    return {name: _number(everything.get(key, "")) for name, key in _DEFAULTS.items()}
+
+
+def _keywords(value: str) -> str:
+    return "" if value.lower() in _UNSET else value.lower().replace(" ", "")
+
+
+def _number(value: str) -> int:
+    return 0 if value.lower() in _UNSET else int(value)
+
+
+def _leading_number(value: str | None, default: int) -> int:
+    """`100.0%` or `30 MB`."""
+    return default if value is None else int(re.split(r"\D", value)[0])
+
+
+def _minutes(value: str) -> int:
+    """`[days-]hours:minutes:seconds`."""
+    if value.lower() in _UNSET:
+        return 0
+    days, _, clock = value.rpartition("-")
+    hours, minutes, _ = clock.split(":")
+    return (int(days or 0) * 24 + int(hours)) * 60 + int(minutes)

@@ -1,0 +1,43 @@
+"""The Key=Value lines that scontrol prints."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from grescheck.errors import NotUnderstood
+
+
+def records(text: str, first_key: str) -> list[str]:
+    """A record starts in the first column, at the top or after an empty line."""
+    start = re.search(rf"^{first_key}=", text, re.MULTILINE)
+    if not start:
+        raise NotUnderstood(f"scontrol's output, which has no {first_key}=", text)
+    return [record.rstrip() for record in re.split(rf"\n\s*\n(?={first_key}=)", text[start.start() :])]
+
+
+def pairs(line: str) -> dict[str, str]:
+    """For lines without free text."""
+    return {key: value for key, _, value in (word.partition("=") for word in line.split())}
+
+
+def fields_of(lines: list[str], free_text: tuple[str, ...]) -> dict[str, str]:
+    """Free text is not escaped, and runs to the end of its line. Of a repeated key the first counts."""
+    found: dict[str, str] = {}
+    boundary = re.compile(rf"(?:^|\s)({'|'.join(free_text)})=")
+    for line in lines:
+        plain, *rest = boundary.split(line, maxsplit=1)
+        found = {**dict([rest] if rest else []), **pairs(plain), **found}
+    return found
+
+
+@contextlib.contextmanager
+def understanding(what: str, text: str) -> Iterator[None]:
+    """Turns a missing key or a strange value into an error that quotes the output."""
+    try:
+        yield
+    except KeyError as error:
+        raise NotUnderstood(f"{what}: it has no {error.args[0]}", text) from error
+    except (ValueError, TypeError, IndexError) as error:
+        raise NotUnderstood(f"{what}: {error}", text) from error

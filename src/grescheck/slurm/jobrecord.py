@@ -1,0 +1,84 @@
+"""Parses `scontrol -d show job`. A dialect is recognised by its shape, never by a version number."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+import parse
+
+from grescheck.model import hostlist
+from grescheck.model.evidence import Allocation, NodeGrant
+from grescheck.model.gres import parse_gres, parse_tres
+from grescheck.model.units import parse_indexes, parse_memory
+from grescheck.slurm.client import Client
+from grescheck.slurm.fields import fields_of, records, understanding
+
+_NODE_LINE = parse.compile("Nodes={nodes:S} CPU_IDs={cpus:S} Mem={memory:d} GRES{gres:S}", case_sensitive=True)
+
+
+def show_job(client: Client, job_id: int | str) -> tuple[Allocation, ...]:
+    return parse_jobs(client.output("scontrol", "--details", "show", "job", str(job_id)))
+
+
+def parse_jobs(text: str) -> tuple[Allocation, ...]:
+    """One for each heterogeneous component or array element."""
+    found = [_parse_job(record) for record in records(text, "JobId")]
+    return tuple(sorted(found, key=lambda each: (each.het_offset, len(each.array_task), each.array_task)))
+
+
+def _parse_job(record: str) -> Allocation:
+    # All that matters comes before the comment, the command and the submit line, which may hold anything.
+    lines = list(itertools.takewhile(lambda line: not line.startswith("   MinCPUsNode="), record.splitlines()))
+    node_lines = [line.strip() for line in lines if line.startswith("     Nodes=")]
+    others = [line for line in lines if re.match(r"JobId=|   \S", line)]
+    with understanding("a job's record", record):
+        for key in ("JobState", "NumNodes"):
+            if sum(line.startswith(f"   {key}=") for line in others) > 1:
+                raise ValueError(f"it has {key} twice")
+        fields = fields_of(others, free_text=("JobName",))
+        state = fields["JobState"]
+        requested = parse_tres(fields["ReqTRES"] if "ReqTRES" in fields else fields["TRES"])
+        allocated = parse_tres(fields["AllocTRES"]) if "ReqTRES" in fields else {} if state == "PENDING" else requested
+        for tres in (requested, allocated):
+            parse_memory(tres.get("mem", "0"))
+        nodes = tuple(node for line in node_lines for node in _parse_nodes(line)) if state == "RUNNING" else ()
+        if state == "RUNNING" and not nodes:
+            raise ValueError("it is running, and has no per-node lines")
+        return Allocation(
+            job_id=int(fields["JobId"]),
+            state=state,
+            reason=fields["Reason"],
+            partition=fields["Partition"],
+            node_count=_least(fields["NumNodes"]),
+            cpu_count=_least(fields["NumCPUs"]),
+            task_count=None if fields["NumTasks"] == "N/A" else int(fields["NumTasks"]) or None,
+            tres=allocated,
+            requested_tres=requested,
+            nodes=nodes,
+            node_list=hostlist.expand(fields["NodeList"].replace("(null)", "")),
+            batch_host=fields.get("BatchHost", ""),
+            het_offset=int(fields.get("HetJobOffset", 0)),
+            array_task=fields.get("ArrayTaskId", ""),
+            raw=_without_free_text(record),
+        )
+
+
+def _parse_nodes(line: str) -> list[NodeGrant]:
+    """A line's values are those of each node in its range."""
+    match = _NODE_LINE.parse(line)
+    if not match or not match["gres"].startswith("="):
+        raise ValueError(f"{line!r} is not a per-node line")
+    cpu_ids, gres = parse_indexes(match["cpus"]), parse_gres(match["gres"][1:])
+    return [NodeGrant(name, len(cpu_ids), match["memory"], gres, cpu_ids) for name in hostlist.expand(match["nodes"])]
+
+
+def _least(count: str) -> int:
+    """A pending job's counts may be ranges."""
+    return int(count.partition("-")[0])
+
+
+def _without_free_text(record: str) -> str:
+    """The lines that bear on allocation. The others hold paths, comments and commands that a report has no use for."""
+    wanted = r"JobId=|\s+(JobState|Partition|NodeList|NumNodes|\w*TRES|JOB_GRES|Nodes|MinCPUsNode|\w+PerTres|TresPer\w+|Tres(Bind|Freq))="
+    return "\n".join(line for line in record.splitlines() if re.match(wanted, line))

@@ -1,0 +1,68 @@
+"""Sorts launchers' messages and pending reasons by what they say about the request."""
+
+from __future__ import annotations
+
+import re
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+# The controller or munge was not there. This says nothing about the request.
+OUTAGE = _any_of(
+    "Unable to contact slurm controller",
+    "Socket timed out",
+    "Zero Bytes were transmitted",
+    "Connection (refused|reset|timed out)",
+    "Communication connection failure",
+    "Transport endpoint",
+    "Resource temporarily unavailable",
+    "Controller is in standby",
+    "Unexpected missing socket",
+    "Header lengths are longer",
+    "error: .*(munge|credential|authentication)",
+)
+SUBMIT_LIMIT = _any_of(r"(Max|Grp)SubmitJob")
+# The site turned the user away, whatever the arithmetic.
+POLICY = _any_of(
+    "violates accounting/QOS policy",
+    "Invalid (account|qos|wckey|partition name)",
+    "Access/permission denied",
+    "not permitted to use this partition",
+    "time limit is invalid",
+    "Required partition not available",
+    "reservation is invalid|Access denied to requested reservation|Requested reservation",
+    "System submissions disabled",
+)
+# Somebody or something else ended the job, or kept its tasks from starting.
+DISTURBANCE = _any_of(
+    OUTAGE.pattern,
+    r"CANCELLED AT",
+    "has been revoked",
+    "Force Terminated",
+    "Job step aborted",
+    "Job/step already completing",
+    "has expired|Invalid job id",
+    "Node failure",
+    "preempt",
+    "(?<!Task)prolog",
+    "Task launch for .* failed",
+    r"task [\d,-]+: (Killed|Terminated)",
+    "No space left on device",
+)
+OUT_OF_MEMORY = _any_of("oom.kill", "Out Of Memory", "OUT_OF_MEMORY")
+
+# Pending reasons that waiting does not cure: because of the request's size, or the site's policy.
+NEVER_FITS = _any_of("^(BadConstraints|PartitionConfig|PartitionNodeLimit|MaxMemPerLimit)")
+HELD_BY_POLICY = _any_of(
+    "^Partition(TimeLimit|Down|Inactive)",
+    "^Invalid(Account|QOS)",
+    "NotAllowed|not.permitted",
+    "^JobHeld",
+    "requeued.(in.)?held",
+    "^ReservationDeleted",
+    r"^(QOS|Assoc)\w*(Max\w*Per(Job|Node)|Min(CPU|GRES|Mem|Node|Billing))",
+)
+NODES_MISSING = _any_of("^ReqNodeNotAvail", "^Nodes.required", "^NodeDown")
+NO_RESOURCES = _any_of("^Resources", "^Priority", NODES_MISSING.pattern)

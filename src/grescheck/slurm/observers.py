@@ -1,0 +1,87 @@
+"""Slurm's other accounts of a job: scontrol --json, pyslurm and sacct."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import sys
+import time
+from typing import Any
+
+from grescheck.errors import NoEvidence
+from grescheck.model.cluster import Cluster
+from grescheck.model.evidence import NodeGrant, Observation
+from grescheck.model.gres import parse_gres, parse_tres
+from grescheck.model.release import Feature
+from grescheck.slurm.client import Client
+from grescheck.slurm.fields import understanding
+
+_ACCOUNTING_DELAY = 30
+# pyslurm is GPL and may crash against another release, so only a child process imports it.
+_READ_WITH_PYSLURM = (
+    "import json, sys, pyslurm; print(json.dumps(pyslurm.Job.load(int(sys.argv[1])).get_resource_layout_per_node()))"
+)
+
+
+def observe(client: Client, cluster: Cluster, job_id: int) -> dict[str, Observation]:
+    """While the job runs."""
+    return {
+        "scontrol --json": _json(client, cluster, job_id),
+        "pyslurm": _pyslurm(client, job_id),
+        "sacct": _sacct(client, cluster, job_id),
+    }
+
+
+def parse_json(text: str) -> Observation:
+    with understanding("scontrol --json", text):
+        job = json.loads(text)["jobs"][0]
+        resources = job["job_resources"]
+        if "allocated_nodes" in resources:
+            held = [(node["nodename"], node["memory_allocated"]) for node in resources["allocated_nodes"]]
+        else:
+            held = [(node["name"], node["memory"]["allocated"]) for node in resources["nodes"]["allocation"]]
+        details = job["gres_detail"] or [""] * len(held)
+        nodes = tuple(NodeGrant(name, 0, memory, parse_gres(details[at])) for at, (name, memory) in enumerate(held))
+        return Observation(nodes, parse_tres(job["tres_alloc_str"]))
+
+
+def _json(client: Client, cluster: Cluster, job_id: int) -> Observation:
+    if not cluster.has(Feature.JSON):
+        return Observation(unavailable=f"Slurm {cluster.release} has no scontrol --json")
+    done = client.run("scontrol", "--json", "show", "job", str(job_id))
+    if done.returncode and any(word in done.stderr for word in ("serializer", "plugin", "data_parser")):
+        return Observation(unavailable=f"this Slurm was built without JSON: {done.stderr.strip().splitlines()[-1]}")
+    if done.returncode:
+        raise NoEvidence(f"scontrol --json failed: {done.stderr.strip()}")
+    return parse_json(done.stdout)
+
+
+def _pyslurm(client: Client, job_id: int) -> Observation:
+    if not importlib.util.find_spec("pyslurm"):
+        return Observation(unavailable="pyslurm is not installed; install grescheck[pyslurm]")
+    done = client.run(sys.executable, "-c", _READ_WITH_PYSLURM, str(job_id))
+    if done.returncode:
+        last = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
+        return Observation(unavailable=f"pyslurm does not work with this cluster; each is tied to one release: {last}")
+    with understanding("pyslurm's answer", done.stdout):
+        layout: dict[str, Any] = json.loads(done.stdout)
+        return Observation(tuple(_pyslurm_node(name, node) for name, node in layout.items()))
+
+
+def _pyslurm_node(name: str, node: dict[str, Any]) -> NodeGrant:
+    items = [f"{kind}:{item['count']}(IDX:{item['indexes']})" for kind, item in node["gres"].items()]
+    return NodeGrant(name, 0, int(node["memory"]), parse_gres(",".join(items)))
+
+
+def _sacct(client: Client, cluster: Cluster, job_id: int) -> Observation:
+    if not cluster.settings.accounting:
+        return Observation(unavailable="the cluster has no accounting database")
+    deadline = time.monotonic() + _ACCOUNTING_DELAY
+    while time.monotonic() < deadline:
+        text = client.output("sacct", "--allocations", "--noheader", "--parsable2", f"--jobs={job_id}", "--format=State,AllocTRES")
+        for state, _, tres in (line.partition("|") for line in text.splitlines()):
+            if state == "RUNNING":
+                with understanding("sacct's output", text):
+                    return Observation(tres=parse_tres(tres) or {"cpu": "0"})
+        time.sleep(0.5)
+    raise NoEvidence(f"job {job_id} did not reach sacct in {_ACCOUNTING_DELAY} s")

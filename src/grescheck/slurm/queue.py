@@ -1,0 +1,82 @@
+"""Watches all of a run's jobs on one cluster with one query."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import dataclass
+
+import parse
+
+from grescheck.errors import NotUnderstood
+from grescheck.model import hostlist
+from grescheck.slurm.client import Client, user_name
+
+_MARK = "@job"
+_LINE = parse.compile(_MARK + "|{id:d}|{state:w}|<{nodes:S}|{name:S}|{reason}", case_sensitive=True)
+_OVER = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    job_id: int
+    name: str
+    state: str
+    reason: str
+    nodes: tuple[str, ...]
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in _OVER
+
+    @property
+    def is_active(self) -> bool:
+        """Whether scancel has anything to do."""
+        return not self.is_over and self.state != "COMPLETING"
+
+
+def my_jobs(client: Client, *filters: str, timeout: float = 60) -> list[Entry]:
+    """The user's jobs that pass squeue's filters."""
+    columns = f"--format={_MARK}|%A|%T|<%N>|<%j>|<%r>"
+    text = client.output("squeue", "--all", "--noheader", f"--user={user_name()}", columns, *filters, timeout=timeout)
+    entries = []
+    for line in (line for line in text.splitlines() if line.startswith(_MARK)):
+        match = parse_entry(line)
+        if match:
+            entries.append(match)
+    return entries
+
+
+def parse_entry(line: str) -> Entry | None:
+    """None for a job with a name that none of ours has."""
+    match = _LINE.parse(line)
+    if not match:
+        if "<grescheck-" in line and " " not in line.partition("<grescheck-")[2].partition(">")[0]:
+            raise NotUnderstood("squeue's output", line)
+        return None
+    nodes = hostlist.expand(match["nodes"].partition(">")[0].replace("(null)", ""))
+    return Entry(match["id"], match["name"][1:-1], match["state"], match["reason"][1:-1], nodes)
+
+
+class Queue:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._lock = threading.Lock()
+        self._names: set[str] = set()
+        self._taken = float("-inf")
+        self._entries: list[Entry] = []
+
+    def watch(self, name: str) -> None:
+        self._names.add(name)
+
+    def forget(self, name: str) -> None:
+        self._names.discard(name)
+
+    def entries(self, name: str, since: float) -> list[Entry]:
+        """A watched job's components or elements, as they were at that monotonic time or later."""
+        with self._lock:
+            if self._taken < since:
+                started, names = time.monotonic(), ",".join(sorted(self._names.copy()))
+                self._entries = my_jobs(self._client, "--states=all", f"--name={names}")
+                self._taken = started
+            return [entry for entry in self._entries if entry.name == name]

@@ -1,0 +1,34 @@
+"""Commands for people to paste."""
+
+from __future__ import annotations
+
+import shlex
+
+from grescheck.model.submission import Submission
+from grescheck.slurm import scripts
+
+
+def reproducer(submission: Submission) -> str:
+    """A command to paste that shows the job's record and what its tasks see."""
+    task = 'echo "$SLURMD_NODENAME task $SLURM_PROCID sees ${CUDA_VISIBLE_DEVICES-$ROCR_VISIBLE_DEVICES}"'
+    record = 'scontrol -d show job "$SLURM_JOB_ID"'
+    start = [f"env {name}={shlex.quote(value)}" for name, value in submission.variables.items()] + [submission.launcher]
+    options = " : ".join(shlex.join(component.options()) for component in submission.components)
+    if submission.launcher == "srun":
+        pty = "--pty " * submission.terminal
+        return f"""{" ".join(start)} {pty}{options} sh -c '{task}; [ "$SLURM_PROCID" != 0 ] || {record}'"""
+
+    def step(request_options: list[str], hold: str = "") -> str:
+        return shlex.join(["srun", "--label", *request_options, "sh", "-c", f"printenv CUDA_VISIBLE_DEVICES{hold}"])
+
+    lines = [record, *(" ".join(["srun --label", *own.options(), "printenv CUDA_VISIBLE_DEVICES"]) for own in scripts.step_options(submission))]
+    for group in submission.steps:
+        together = [f"{step(each.options(), '; sleep 5')} & sleep 1" for each in group]
+        lines += [*together, "wait"] if len(group) > 1 else [step(group[0].options())]
+    if submission.launcher == "salloc":
+        return f"{' '.join(start)} {options} sh -c {shlex.quote('; '.join(lines))}"
+    command = f"{' '.join(start)} --wait --output=grescheck.out {options}"
+    if submission.directives:
+        script = "\n".join(["#!/bin/sh", *submission.directive_lines, *lines])
+        return f"{command} <<'END'; cat grescheck.out\n{script}\nEND"
+    return f"{command} --wrap={shlex.quote('; '.join(lines))}; cat grescheck.out"

@@ -1,0 +1,60 @@
+"""An interactive salloc session or `srun --pty`, typed into as a person would."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+import pexpect
+
+from grescheck.errors import UsageError
+from grescheck.slurm.launchers import Launch
+
+_PROMPT = "grescheck> "
+
+
+class TerminalLaunch(Launch):
+    def start(self) -> None:
+        is_srun = self.submission.launcher == "srun"
+        arguments = [*self._arguments("--export=ALL", "--pty"), "/bin/sh"] if is_srun else self._arguments()
+        self._to_type = f'eval "${"GRESCHECK_PROBE" if is_srun else "GRESCHECK_SCRIPT"}"'
+        shell = {"SHELL": "/bin/sh", "PS1": _PROMPT, "ENV": os.devnull, "HISTFILE": os.devnull, "TERM": "dumb"}
+        program, *rest = self.client.command(arguments)
+        try:
+            self._child = pexpect.spawn(
+                program,
+                rest,
+                env=self.client.variables({**self._variables(), **shell}),  # type: ignore[arg-type]
+                cwd="/",
+                encoding="utf-8",
+                codec_errors="replace",
+                use_poll=True,
+            )
+        except pexpect.ExceptionPexpect as error:
+            raise UsageError(f"cannot start {program} on a terminal: {error}") from error
+        self._child.delaybeforesend = None
+
+    def poll(self, seconds: float) -> None:
+        try:
+            self.output += self._child.read_nonblocking(2**16, seconds).replace("\r", "")
+        except pexpect.TIMEOUT:
+            return
+        except pexpect.EOF:
+            self._child.wait()
+            self.status = self._child.exitstatus if self._child.signalstatus is None else -self._child.signalstatus
+        # What is typed before the prompt may be thrown away as the terminal changes hands.
+        if self._to_type and _PROMPT in self.output:
+            self._child.sendline(self._to_type)
+            self._to_type = ""
+
+    def release(self, fail: bool = False) -> None:
+        with contextlib.suppress(OSError):
+            self._child.sendline("1" if fail else "0")
+
+    def signal(self, number: int) -> None:
+        self._child.kill(number)
+
+    def close(self) -> None:
+        self._child.ptyproc.delayafterclose = 0.1 * self._child.isalive()
+        with contextlib.suppress(pexpect.ExceptionPexpect):
+            self._child.close(force=True)
