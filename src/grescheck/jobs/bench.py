@@ -66,7 +66,10 @@ class Bench:
 
     def queue(self, job: Request | Submission) -> Handle:
         """Submits a job, and returns as soon as Slurm has said why it waits, or it has run or been refused."""
-        flight = self._send(self._confined(job))
+        return self.queue_confined(self._confined(job))
+
+    def queue_confined(self, submission: Submission) -> Handle:
+        flight = self._send(submission)
         return Handle(self, flight, self.note(flight.wait(until_pending=True)))
 
     def node_now(self, name: str) -> Node:

@@ -19,6 +19,7 @@ from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission
 from grescheck.rules.admission import Decision, admit
 from grescheck.slurm import messages, observers
+from grescheck.slurm.client import user_name
 from grescheck.slurm.jobrecord import show_job
 from grescheck.slurm.launchers import BatchLaunch, Launch, PipedLaunch, Ticket
 from grescheck.slurm.queue import Entry
@@ -144,7 +145,7 @@ class Flight:
         self.launch.signal(signal.SIGTERM)
         self._lane.check_alive()
         chosen = str(self.launch.job_id or f"--name={self.name}")
-        self._lane.client.run("scancel", "--me", chosen, timeout=20)
+        self._lane.client.run("scancel", f"--user={user_name()}", chosen, timeout=20)
 
     def _job(self, evidence: Evidence) -> Job:
         self.nodes.update(name for allocation in evidence.allocations for name in allocation.node_list)

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Callable
 
-from grescheck.errors import NoEvidence
+from grescheck.errors import NoEvidence, UsageError
 from grescheck.jobs.bench import Bench, wait_until_gone
 from grescheck.jobs.cleanup import cancel_jobs
 from grescheck.jobs.flight import Flight, QueueTimeout, Timing
@@ -43,13 +43,15 @@ def minutes_of(submission: Submission, target: Target) -> int:
 
 class Pool:
     def __init__(self, target: Target) -> None:
-        target.refuse_to_preempt()
+        if risk := target.preemption_risk(target.scope.partition.name):
+            raise UsageError(risk)
         target.stop.clear()
         self.target, self.scope = target, target.scope
         self.ledger = Ledger(self.scope.cluster.name, target.sandbox.folder / "runs" if target.sandbox else None)
         self.nodes_used: set[str] = set()
         self.jobs_sent = 0
         self.left_behind = ""
+        self.is_closed = False
         self._executor = ThreadPoolExecutor(target.max_jobs, thread_name_prefix="job")
         self._futures: list[Future[Work]] = []
         self._by_submission: dict[tuple[str, Submission], Future[Work]] = {}
@@ -90,6 +92,7 @@ class Pool:
 
     def close(self) -> None:
         """Cancels all that is outstanding."""
+        self.is_closed = True
         self.target.stop.set()
         self._executor.shutdown(cancel_futures=True)
         self.target.stop.clear()
@@ -131,12 +134,16 @@ class Pool:
         if busy and self._gave_up_on_busy_nodes:
             raise NoEvidence("not sent: other jobs hold what it needs, and a job like it has already timed out")
         try:
-            bench.run_confined(submission)
+            bench.queue_confined(submission) if submission.requests[0].hold else bench.run_confined(submission)
         except QueueTimeout:
             self._gave_up_on_busy_nodes |= busy
             raise
 
     def _flight(self, lane: Lane, alone: bool, submission: Submission) -> Flight:
+        for request in submission.requests:
+            for partition in (request.partition or "").split(","):
+                if risk := self.target.preemption_risk(partition or None, request.qos):
+                    raise NoEvidence(risk)
         sandbox, queue_timeout = self.target.is_sandbox, self.target.queue_timeout
         patience = 5 if sandbox else 30
         ticket = Ticket(self.ledger.next_name(), minutes_of(submission, self.target), patience, self.ledger.folder)

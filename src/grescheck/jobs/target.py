@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
+import dataclasses
 import os
 import re
+import shlex
 import shutil
 import threading
 from dataclasses import dataclass, field
@@ -14,13 +17,14 @@ from msgspec.structs import replace
 
 from grescheck.errors import NoEvidence, UsageError
 from grescheck.jobs.lanes import Lane, Lanes
+from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster
 from grescheck.model.policy import Policy
 from grescheck.model.scope import Scope, choose_partition
 from grescheck.model.site import Site, Submit
 from grescheck.sandbox.daemons import Sandbox
 from grescheck.sandbox.installation import check_choice, find_installation
-from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout
+from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout, load_site
 from grescheck.slurm.client import Client
 from grescheck.slurm.discovery import discover, reservation_nodes
 from grescheck.slurm.limits import preemption_risk
@@ -61,6 +65,7 @@ class Target:
         self.stop = threading.Event()
         self.sandbox: Sandbox | None = None
         self._scope: Scope | None = None
+        self._risks: dict[tuple[str | None, str], str | None] = {}
         self._exit = contextlib.ExitStack()
 
     def __enter__(self) -> Target:
@@ -111,6 +116,16 @@ class Target:
         return (self.options.layout or DEFAULT_LAYOUT) if self.is_sandbox else ""
 
     @property
+    def sandbox_command(self) -> str:
+        """What goes before a command to run it on this target."""
+        options = [f"--{name}={value}" for name in ("slurm", "layout") if (value := getattr(self.options, name))]
+        return f"{shlex.join(['grescheck', 'sandbox', *options])} -- " if self.is_sandbox else ""
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"the sandbox does not mirror {what}" for what in self.layout.not_mirrored] if self.layout else []
+
+    @property
     def label(self) -> str:
         version = self._scope.cluster.version if self._scope else self.options.slurm
         slurm = f", Slurm {version}" if version else ""
@@ -120,16 +135,15 @@ class Target:
             return "the configured cluster"
         return f"cluster {self._scope.cluster.name} (partition {self._scope.partition.name}{slurm})"
 
-    def refuse_to_preempt(self) -> None:
-        if not (self.is_sandbox or self.options.allow_preemption):
-            scope = self.scope
-            others = scope.cluster.partitions if scope.whole_cluster and not scope.submit.partition else ()
-            for partition in dict.fromkeys((scope.partition, *filter(scope.has_own_defaults, others))):
-                if risk := preemption_risk(self.client, scope.cluster, partition, scope.submit.qos):
-                    raise UsageError(
-                        f"no job was sent, because {risk}. Choose a --partition or --qos that preempts nobody, "
-                        "or pass --allow-preemption if no such job is running."
-                    )
+    def preemption_risk(self, partition_name: str | None, qos: str | None = None) -> str | None:
+        """Why no job may be sent to that partition."""
+        key = (partition_name, qos or self.scope.submit.qos)
+        partition = self.scope.cluster.partition(partition_name)
+        if key not in self._risks and partition and not (self.is_sandbox or self.options.allow_preemption):
+            risk = preemption_risk(self.client, self.scope.cluster, partition, key[1])
+            advice = "Choose a --partition or --qos that preempts nobody, or pass --allow-preemption"
+            self._risks[key] = risk and f"no job was sent, because {risk}. {advice} if no such job is running."
+        return self._risks.get(key)
 
     def _lane(self, client: Client) -> Lane:
         return Lane(client, min(self.queue_timeout, 120), self.stop)
@@ -161,3 +175,18 @@ def cluster_is_configured() -> bool:
         return False
     # Only the client knows its built-in path, and whether DNS names a controller.
     return not _NOT_CONFIGURED.search(Client().run("scontrol", "ping").stderr)
+
+
+def target_from(arguments: argparse.Namespace) -> Target:
+    """From whichever of the shared options a command has."""
+    given = {name: value for name, value in vars(arguments).items() if value not in (None, False)}
+    if empty := [name for name in (*Submit.__struct_fields__, "slurm", "layout", "site", "out") if given.get(name) == ""]:
+        raise UsageError(f"--{empty[0]} is empty")
+    try:
+        hostlist.expand(given.get("nodelist", ""))
+    except ValueError as error:
+        raise UsageError(f"--nodelist: {error}") from error
+    submit = Submit(**{name: given[name] for name in Submit.__struct_fields__ if name in given})
+    site = load_site(Path(given["site"])) if "site" in given else None
+    plain = {field.name: given[field.name] for field in dataclasses.fields(TargetOptions) if field.name in given}
+    return Target(TargetOptions(**{**plain, "submit": submit, "site": site}))

@@ -178,8 +178,8 @@ class GpuLimit(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True):
-    name: Name = "sandbox"
-    version: str = ""
+    name: Annotated[str, Meta(pattern=r"\A[\w.+-]*\Z")] = ""
+    version: Annotated[str, Meta(pattern=r"\A(\d\d\.\d\d\S*)?\Z")] = ""
     settings: Settings = Settings()
     nodes: tuple[Node, ...]
     partitions: tuple[Partition, ...]
@@ -214,6 +214,10 @@ class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True):
         if not any(node.used_cpus or node.used_gres for node in self.nodes):
             return self
         return replace(self, nodes=tuple(node.what_is_free() for node in self.nodes))
+
+    @functools.cached_property
+    def as_if_all_in_service(self) -> Cluster:
+        return replace(self, nodes=tuple(replace(node, state="") for node in self.nodes))
 
     def shapes_of(self, partition: Partition) -> list[list[Node]]:
         """A partition's nodes in groups that any request fits equally well."""

@@ -9,7 +9,7 @@ from typing import Callable
 
 from grescheck.errors import NotApplicable, UsageError
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster, Defaults, Node, Partition
+from grescheck.model.cluster import Cluster, Node, Partition
 from grescheck.model.gres import count_of
 from grescheck.model.policy import Policy
 from grescheck.model.request import MEMORY_OPTIONS, Request
@@ -91,10 +91,6 @@ class Scope:
             if value and partition.state == "up" and any(node.gpu_count for node in self.cluster.nodes_of(partition)):
                 return partition.name, value
         raise NotApplicable(f"{setting} is not set for partition {self.partition.name}")
-
-    def has_own_defaults(self, partition: Partition) -> bool:
-        """Whether partition_with could choose it."""
-        return any(getattr(partition, name) for name in Defaults.__struct_fields__)
 
     def only(self, *nodes: Node) -> str:
         """A value for --exclude that leaves just these nodes."""

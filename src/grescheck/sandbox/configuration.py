@@ -40,7 +40,7 @@ class Configuration:
     @property
     def cluster_name(self) -> str:
         """Copies that share a database must differ in name."""
-        name = re.sub(r"\W", "_", self.layout.name.lower())
+        name = re.sub(r"[^\w-]", "_", self.layout.name.lower()) or "sandbox"
         return f"{name}{self.copy}" if self.copy and self.layout.settings.accounting else name
 
     @property

@@ -161,7 +161,7 @@ class BatchLaunch(Launch):
         script = scripts.batch(self.submission, self.ticket.step_patience, self._path, self.ticket.minutes * 60 - 20)
         arguments = self._arguments("--parsable", "--no-requeue", "--output=/dev/null", "--chdir=/")
         try:
-            done = self.client.run(*arguments, input=script, extra=self.submission.variables)
+            done = self.client.run(*arguments, input=script, extra=self._variables())
         except NoEvidence as error:
             self.output, self.status = f"Socket timed out: {error}", 1
             return

@@ -38,7 +38,7 @@ done
     done
 done </proc/self/cgroup
 
-if [ -n "${GRESCHECK_LIST_DEVICES-}" ] && [ "${SLURM_LOCALID-0}" = 0 ]; then
+if [ -n "${GRESCHECK_LIST_DEVICES-}" ]; then
     for tool in 'nvidia-smi -L' 'rocm-smi --showid --csv'; do
         if command -v "${tool%% *}" >/dev/null; then
             listing=$($tool 2>&1 </dev/null)

@@ -22,7 +22,7 @@ def step_options(submission: Submission) -> list[Request]:
 
 def report(submission: Submission, patience: int) -> str:
     """`patience` is how many seconds a step may wait for resources."""
-    lines = _section("script", 0, f"{shlex.join(RUN_PROBE)} 0 </dev/null")
+    lines = _section("script", 0, f"GRESCHECK_PAYLOAD= GRESCHECK_LIST_DEVICES= {shlex.join(RUN_PROBE)} 0 </dev/null")
     for at, own in enumerate(step_options(submission)):
         lines += _section("own", at, f"{_srun(own, patience)} </dev/null")
     number = 0

@@ -1,0 +1,62 @@
+"""The options that `pytest` and the `grescheck` command share. Light to import, so that --help is quick."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from typing import Any, Callable
+
+Add = Callable[..., Any]
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not (text.isascii() and text.isdigit() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return convert
+
+
+def seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return value
+
+
+def add_sandbox_options(add: Add) -> None:
+    add("--slurm", metavar="RELEASE|PREFIX", help="the sandbox's Slurm: 20.11, 22.05, 24.11, 26.05 or your own build")
+    add("--layout", metavar="NAME|FILE", help="the sandbox's nodes: a shipped layout (default: mixed) or a site file")
+
+
+def add_target_options(add: Add, default: str = "auto") -> None:
+    add("--target", choices=("auto", "cluster", "sandbox"), default=default, help=f"auto takes the cluster if one is configured (default: {default})")
+    add_sandbox_options(add)
+    add("--partition", help="submit to this partition (default: the one with GPUs)")
+    add("--account", help="submit under this account")
+    add("--qos", help="submit under this QOS")
+    add("--reservation", help="submit into this reservation")
+    add("--nodelist", metavar="NODES", help="use only these nodes")
+
+
+def add_job_options(add: Add) -> None:
+    add("--site", metavar="FILE", help="what the cluster should be, and how to submit to it")
+    add("--max-jobs", type=whole_number(1, 256), metavar="N", help="most jobs at once (default: 8; 12 in the sandbox)")
+    add("--queue-timeout", type=seconds, metavar="SECONDS", help="give up on a job that waits this long (default: 300; 30 in the sandbox)")
+    add("--whole-cluster", action="store_true", help="also run what needs whole nodes, other partitions or an idle cluster")
+    add("--allow-preemption", action="store_true", help="run even where our jobs could preempt others")
+
+
+def add_run_options(add: Add) -> None:
+    add_target_options(add)
+    add_job_options(add)
+    add("--out", metavar="DIR", help="where run.json, junit.xml and report.html go (default: in grescheck-results/)")
+    add("--plan", action="store_true", help="list the jobs and their most GPU-minutes; submit nothing")
+    add("--baseline", metavar="RUN", help="compare with this earlier run at the end")
+    add("--repeat", type=whole_number(1, 1000), default=1, metavar="N", help="run N times; a check whose verdict varies fails as flaky")
+    add("--payload", metavar="COMMAND", help="run this shell command once on each GPU; implies the sweep")
+    add("--payload-timeout", type=whole_number(1, 10**6), default=600, metavar="SECONDS", help="the payload's time limit (default: 600)")

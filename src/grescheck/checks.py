@@ -1,0 +1,33 @@
+"""All that a file of checks imports."""
+
+from grescheck.errors import NoEvidence, NotApplicable
+from grescheck.jobs.flight import TurnedAway
+from grescheck.model.gres import count_of
+from grescheck.model.release import Feature
+from grescheck.model.request import Request
+from grescheck.model.submission import Submission, heterogeneous, with_steps
+from grescheck.model.units import Size
+from grescheck.plugin.declarations import (
+    ACCOUNTING,
+    DEVICES_CONSTRAINED,
+    EITHER,
+    GPUS_ACCOUNTED,
+    MEMORY_CONSTRAINED,
+    MEMORY_TRACKED,
+    REFUSAL,
+    SHARED_NODES,
+    WHOLE_CLUSTER,
+    Need,
+    assert_all,
+    cases,
+    expects,
+    needs,
+    scenario,
+    spec,
+)
+
+__all__ = [
+    "ACCOUNTING", "DEVICES_CONSTRAINED", "EITHER", "GPUS_ACCOUNTED", "MEMORY_CONSTRAINED", "MEMORY_TRACKED", "REFUSAL",
+    "SHARED_NODES", "WHOLE_CLUSTER", "Feature", "Need", "NoEvidence", "NotApplicable", "Request", "Size", "Submission",
+    "TurnedAway", "assert_all", "cases", "count_of", "expects", "heterogeneous", "needs", "scenario", "spec", "with_steps",
+]  # fmt: skip

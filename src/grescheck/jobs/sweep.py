@@ -1,0 +1,135 @@
+"""Allocates all the GPUs of one node, a task to each, and says what became of each GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from grescheck.errors import NoEvidence
+from grescheck.jobs.bench import Bench
+from grescheck.model import hostlist
+from grescheck.model.cluster import Cluster, Node, Partition
+from grescheck.model.evidence import Task
+from grescheck.model.job import Job
+from grescheck.model.release import Feature
+from grescheck.model.request import Request
+from grescheck.model.scope import Scope
+from grescheck.model.submission import Submission
+from grescheck.rules.admission import Decision, admit
+from grescheck.rules.devices import is_renumbered, physical_gpus
+from grescheck.rules.registry import Claim, listed
+
+_TIMED_OUT = 124
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What to do on each node."""
+
+    payload: str = ""
+    payload_timeout: int = 0
+    declared: Cluster | None = None
+
+
+@dataclass(frozen=True)
+class SweptNode:
+    problems: list[Claim]
+    untested: str  # why some GPUs were not tried
+
+
+def submission_for(scope: Scope, name: str, sweep: Sweep) -> Submission:
+    """For the GPUs that were free when the run began. Waiting for a whole busy node would hold up others' jobs."""
+    node = scope.cluster.nodes_by_name.get(name)
+    if node is None or not node.gpu_count:
+        raise NoEvidence("the cluster has no such GPU node")
+    if not node.in_service or not scope.may_use(node):
+        raise NoEvidence(f"it is {node.state}: {node.reason or 'no reason given'}")
+    if not node.free_gpus:
+        raise NoEvidence("other jobs hold all of its GPUs")
+    partition = _partition_for(scope, node)
+    plain = Request(
+        nodes=1,
+        ntasks=node.free_gpus,
+        gpus_per_task=1,
+        overcommit=node.free_gpus > node.usable_cpus - node.used_cpus,
+        nodelist=name,
+        partition=None if partition is scope.partition else partition.name,
+    )
+    # A payload gets each GPU's share of what is free, where the site's limits allow that.
+    memory = (node.usable_memory - node.used_memory) * 9 // 10 // node.gpu_count
+    cores = (node.usable_cpus - node.used_cpus) // node.cpus_per_core // node.gpu_count
+    roomy = plain.but(mem=memory * node.free_gpus or None)
+    choices = [roomy.but(cpus_per_task=cores * node.cpus_per_core or None), roomy] if sweep.payload else []
+    template = Submission(launcher=scope.policy.launchers[0], list_devices=True)
+    template = template.but(payload=sweep.payload, payload_timeout=sweep.payload_timeout if sweep.payload else 0)
+    *options, last = (scope.confine(template.but(components=(request,))) for request in (*choices, plain))
+    return next((each for each in options if admit(each.requests, scope.cluster).decision is Decision.MUST_RUN), last)
+
+
+def sweep_node(bench: Bench, name: str, sweep: Sweep) -> SweptNode:
+    job = bench.run_confined(submission_for(bench.scope, name, sweep))
+    node = bench.scope.cluster.node(name)
+    if not (job.ran and job.tasks):
+        raise NoEvidence(f"its job did not run: {job.evidence.messages or job.allocation.reason}")
+    problems: list[Claim] = []
+    proven, failed = bench.gpus_proven.setdefault(name, []), bench.gpus_failed.setdefault(name, [])
+    tasks = job.parts[0].tasks_by_node.get(name, [])
+    devices = [_own_device(job, task, place) for place, task in enumerate(tasks)]
+    indexes = next((grant.gpu_indexes for grant in job.allocation.nodes if grant.name == name), ())
+    for place, (task, device) in enumerate(zip(tasks, devices)):
+        index = _index(device, indexes, place, devices.count(device) == 1)
+        found = [*_device_problems(task, device, devices, index), *_tool_problems(job, task, node)]
+        if sweep.payload:
+            log = f"payload/{name}-gpu{index}.log"
+            bench.logs[log] = "\n".join([f"# {name} GPU {index}: {device}, exit status {task.payload_status}", *task.log, ""])
+            if task.payload_status != 0:
+                how = "timed out" if task.payload_status == _TIMED_OUT else f"exits {task.payload_status}"
+                found.append(Claim(False, f"the payload exits 0 on GPU {index}", f"it {how} on GPU {index}; see {log}", name))
+        problems += found
+        (failed if found else proven).append(index)
+    declared = sweep.declared.nodes_by_name.get(name, node) if sweep.declared else node
+    if len(tasks) < node.gpu_count:
+        return SweptNode(problems, f"other jobs hold {node.gpu_count - len(tasks)} of its {node.gpu_count} GPUs")
+    missing = declared.gpu_count - node.gpu_count
+    return SweptNode(problems, f"Slurm lacks {missing} of its {declared.gpu_count} declared GPUs" if missing > 0 else "")
+
+
+def _partition_for(scope: Scope, node: Node) -> Partition:
+    others = sorted(scope.cluster.partitions, key=lambda each: each.priority_tier) if not scope.submit.partition else []
+    for partition in (scope.partition, *others):
+        if partition.state == "up" and node.name in hostlist.expand(partition.nodes):
+            return partition
+    raise NoEvidence("it is in no partition that is up and that the run may use")
+
+
+def _own_device(job: Job, task: Task, place: int) -> str | None:
+    """Empty if the task has none; None if it has one that cannot be told from the others'."""
+    seen = physical_gpus(task, job.cluster)
+    if not job.cluster.has(Feature.PER_TASK_BINDING):
+        return "".join(task.devices[place : place + 1])
+    return "" if len(task.devices) != 1 else seen[0] if seen else None
+
+
+def _index(device: str | None, indexes: tuple[int, ...], place: int, is_unique: bool) -> int:
+    if device and device.isdigit() and int(device) in indexes and is_unique:
+        return int(device)
+    return indexes[place] if place < len(indexes) else place
+
+
+def _device_problems(task: Task, device: str | None, devices: list[str | None], index: int) -> list[Claim]:
+    if device is None:
+        raise NoEvidence("its tasks cannot tell their GPUs apart: cgroups renumber them, and no device file is visible")
+    if device and devices.count(device) == 1:
+        return []
+    actual = f"task {task.rank} sees {listed(task.devices)}" + (", as does another" if device else "")
+    return [Claim(False, f"GPU {index} is the device of one task", actual, task.node)]
+
+
+def _tool_problems(job: Job, task: Task, node: Node) -> list[Claim]:
+    """Inside a device cgroup the tool lists what the task may open, and elsewhere the whole node."""
+    if task.listed_gpus is None:
+        return []
+    allowed = {len(task.devices), job.allocation.gpu_count} if is_renumbered(task, job.cluster) else {node.gpu_count}
+    if task.listed_gpus in allowed:
+        return []
+    actual = "the tool fails" if task.listed_gpus < 0 else f"it lists {task.listed_gpus}"
+    return [Claim(False, f"the vendor's tool lists {min(allowed)} GPU(s)", f"{actual}: {' | '.join(task.listing)}", node.name)]

@@ -1,0 +1,224 @@
+"""Runs the selected checks: opens the target, sends their jobs ahead, and gives each check its verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+from collections.abc import Generator
+from concurrent import futures
+from pathlib import Path
+
+import pytest
+
+from grescheck.errors import ExitCode, GrescheckError, NoEvidence, NotApplicable
+from grescheck.jobs.cleanup import harm_done
+from grescheck.jobs.interrupts import uninterrupted
+from grescheck.jobs.pool import Pool, Work
+from grescheck.jobs.sweep import Sweep
+from grescheck.jobs.target import Target
+from grescheck.model.evidence import Outcome
+from grescheck.model.job import Job
+from grescheck.plugin import planning, selection
+from grescheck.plugin.console import Console
+from grescheck.plugin.declarations import RUN
+from grescheck.plugin.recorder import Recorder
+from grescheck.plugin.reports import blank_result, explained, restate
+from grescheck.results import folder, pages, record
+from grescheck.results.compare import compare
+from grescheck.results.record import Result, Verdict
+from grescheck.results.verdicts import Assessor, BrokenClaims, known_defects
+from grescheck.rules.judge import judge
+from grescheck.rules.outcome import what_happened
+from grescheck.rules.registry import Claim
+
+AFTERMATH = Result(
+    id="aftermath::nodes_are_left_as_they_were",
+    verdict=Verdict.PASS,
+    promise="Our jobs leave their nodes in service, and leave no resources allocated.",
+)
+
+
+class Conductor:
+    def __init__(self, config: pytest.Config, target: Target) -> None:
+        option, site = config.option, target.options.site
+        self.config, self.target, self.console = config, target, Console(config)
+        self.directory = Path(option.invoked_from or config.invocation_params.dir)
+        self.baseline = record.load(Path(option.baseline)) if option.baseline else None
+        self.assessor = Assessor(known_defects(), site.waivers if site else (), selection.is_strict(config), target.sandbox_command)
+        payload = f"cd {shlex.quote(str(self.directory))} 2>/dev/null; {option.payload}" if option.payload else ""
+        self.sweep = Sweep(payload, option.payload_timeout, site)
+        self.work = Work()  # that of the check in hand
+        self.recorder: Recorder | None = None
+        self._in_pool = False  # whether that check's body has run there already
+        self._problem: GrescheckError | None = None
+        self._inconclusive: list[str] = []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        option = self.config.option
+        if not (option.collectonly or option.plan):
+            out = folder.make_folder(option.out, self.directory)
+            self.recorder = Recorder(self.target, self.assessor, out, selection.description(self.config))
+        if not (self.target.is_sandbox or option.collectonly):
+            self._open()
+        self.console.line(f"grescheck: checking {self.target.label}")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if self.config.option.collectonly or session.testsfailed or not session.items:
+            return None
+        if self.recorder:
+            names = [planning.parameters(item).get("swept_node") for item in session.items]
+            nodes = selection.nodes_to_sweep(self.target) if any(names) else {}
+            self.recorder.expect([blank_result(item) for item in session.items], [nodes[name] for name in names if name])
+        if self._open():
+            site, scope = self.target.options.site, self.target.scope
+            declared = planning.declared_scope(site, scope) if site else None
+            plans = {item: planning.plan(item, scope, declared, self.sweep) for item in session.items}
+            if self.config.option.plan:
+                self.console.plan(plans, self.target)
+                return True
+            try:
+                for _ in range(self.config.option.repeat):
+                    self._round(session, plans)
+            except GrescheckError as error:
+                self._problem = error
+        return True
+
+    def pytest_runtest_setup(self) -> None:
+        if self.work.error:
+            raise self.work.error
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        """A check's own assertions run only on a job that gives them something to look at."""
+        if self._in_pool:
+            return True
+        if "job" in planning.parameters(pyfuncitem):
+            return _has_nothing_to_assert_on(self.work.jobs[0], planning.expected_outcome(pyfuncitem)) or None
+        return None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self.recorder and (call.when == "call" or (call.when == "setup" and call.excinfo)):
+            result = self.assessor.assess(blank_result(item), self.work.jobs, explained(call.excinfo))
+            self.recorder.add(result, self.work.bench, planning.parameters(item).get("swept_node", ""))
+            self._inconclusive += [item.nodeid] * (result.verdict is Verdict.INCONCLUSIVE)
+            restate(report, result, item)
+        return report
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None, None, None]:
+        with uninterrupted():
+            self.target.close()
+            if last_failed := self.config.pluginmanager.get_plugin("lfplugin"):
+                last_failed.lastfailed.update(dict.fromkeys(self._inconclusive, True))  # so that --lf tries them again
+            # pytest reports a stop by -x as a failure, and a failed collection as an interruption.
+            status = self._problem.exit_code if self._problem and exitstatus != ExitCode.INTERRUPTED else exitstatus
+            session.exitstatus = self._conclude(self.recorder, int(status)) if self.recorder else int(status)
+        with contextlib.suppress(OSError):  # after HUP there is no terminal
+            return (yield)
+
+    def pytest_terminal_summary(self) -> None:
+        if self.recorder:
+            self.console.summary(self.recorder.run)
+
+    def pytest_unconfigure(self) -> None:
+        with uninterrupted():
+            self.target.close()
+        self.console.last_lines(self.recorder, self.target, self._problem)
+
+    def _open(self) -> bool:
+        try:
+            if not self._problem:
+                self.target.open()
+        except GrescheckError as error:
+            self._problem = error
+        return not self._problem
+
+    def _round(self, session: pytest.Session, plans: dict[pytest.Item, planning.Plan]) -> None:
+        pool = Pool(self.target)
+        try:
+            # Jobs that must wait for other people's go last, so that they hold up none of ours.
+            order = sorted(plans.items(), key=lambda entry: bool(entry[1].submission and pool.needs_busy_resources(entry[1].submission)))
+            awaited = {item: _send(pool, plan) for item, plan in order}
+            for item, following in zip(session.items, [*session.items[1:], None]):
+                future = awaited.pop(item)
+                self.work = self.console.wait(future, pool.progress) if future else Work(error=plans[item].obstacle)
+                self._in_pool = plans[item].action is not None
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+                if session.shouldfail or session.shouldstop:
+                    raise session.Failed(session.shouldfail) if session.shouldfail else session.Interrupted(session.shouldstop)
+        except KeyboardInterrupt:
+            self._close(pool, look_at_nodes=False)
+            raise
+        finally:
+            self._close(pool, look_at_nodes=True)
+
+    def _close(self, pool: Pool, look_at_nodes: bool) -> None:
+        assert self.recorder
+        if pool.is_closed:
+            return
+        with uninterrupted():
+            pool.close()
+        self.recorder.run.notes += [pool.left_behind] * bool(pool.left_behind)
+        if look_at_nodes and pool.jobs_sent:
+            result = self.assessor.assess(AFTERMATH, [], _aftermath(pool))
+            self.recorder.add(result)
+            self.console.aftermath = result
+
+    def _conclude(self, recorder: Recorder, status: int) -> int:
+        recorder.run.notes += [str(self._problem)] * bool(self._problem)
+        recorder.conclude(status)
+        run = recorder.run
+        files = {}
+        if self.baseline and run.finished:
+            compared = compare(self.baseline, run)
+            self.console.comparison = files["comparison.txt"] = pages.comparison(compared, "text")
+            files["comparison.html"] = pages.comparison(compared, "html")
+            if compared.exit_code and run.exit_code in (ExitCode.OK, ExitCode.INCONCLUSIVE):
+                run.exit_code = compared.exit_code
+                run.notes.append("a regression or lost coverage against the baseline fails this run")
+        try:
+            folder.save_run(recorder.folder, run)
+            folder.save(recorder.folder, files)
+        except GrescheckError as error:
+            recorder.write_error = str(error)
+        if recorder.write_error and run.exit_code == ExitCode.OK:
+            run.exit_code = ExitCode.USAGE.value
+        return run.exit_code
+
+
+def _send(pool: Pool, plan: planning.Plan) -> futures.Future[Work] | None:
+    if action := plan.action:
+        return pool.scenario(lambda bench: action(bench=bench), plan.launcher, alone=plan.submission is None)
+    return pool.job(plan.submission) if plan.submission else None
+
+
+def _has_nothing_to_assert_on(job: Job, expected: str) -> bool:
+    outcome = job.evidence.outcome
+    usable = outcome is Outcome.WAITING or (job.refused and expected != RUN) or (job.ran and all(step.ran for step in job.evidence.own_steps))
+    if usable:
+        return False
+    judgement = judge(job)
+    if outcome is Outcome.KILLED and not (judgement.violations or "memory.killed_job" in {rule.id for rule in judgement.kept}):
+        raise NoEvidence("the site's cgroups killed the job for its memory before it could report")
+    if outcome is not Outcome.KILLED and not judgement.violations:
+        raise NotApplicable(f"the documentation does not promise that this runs, and it did not ({what_happened(job)})")
+    return True
+
+
+def _aftermath(pool: Pool) -> BaseException | None:
+    lanes = [lane for lane in pool.target.lanes.all if lane.has_had_jobs]
+    try:
+        harms = {harm for lane in lanes for harm in harm_done(lane, pool.scope.cluster, pool.nodes_used, pool.ledger.owns)}
+    except GrescheckError as error:
+        return error
+    # Each copy of a sandbox words the same harm with its own time.
+    ours = {harm.node: Claim(False, "the node is as it was", harm.what, harm.node) for harm in sorted(harms) if harm.is_ours}
+    if ours:
+        return BrokenClaims(list(ours.values()))
+    return NoEvidence("; ".join(f"{harm.node} failed during the run: {harm.what}" for harm in sorted(harms))) if harms else None

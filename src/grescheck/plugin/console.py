@@ -1,0 +1,96 @@
+"""What a run prints beside pytest's own output."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from concurrent import futures
+from typing import TYPE_CHECKING, Callable
+
+import pytest
+
+from grescheck.errors import GrescheckError
+from grescheck.jobs.pool import JOB_MINUTES, Work, minutes_of
+from grescheck.jobs.target import Target
+from grescheck.plugin.planning import Plan, most_gpus
+from grescheck.plugin.recorder import Recorder
+from grescheck.results import text
+from grescheck.results.record import Result, Run, Verdict
+
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
+_LOG_PROGRESS_EVERY = 10  # seconds, where there is no terminal
+
+
+class Console:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self.aftermath: Result | None = None
+        self.comparison = ""
+
+    @property
+    def _reporter(self) -> TerminalReporter | None:
+        return self._config.pluginmanager.get_plugin("terminalreporter")
+
+    def line(self, line: str, **markup: bool) -> None:
+        with contextlib.suppress(OSError):  # after HUP there is no terminal
+            if self._reporter:
+                self._reporter.write_line(text.printable(line), **markup)
+                self._reporter.flush()
+
+    def wait(self, future: futures.Future[Work], progress: Callable[[], str]) -> Work:
+        """On a terminal the progress shows after the cursor, and is wiped again."""
+        on_terminal, logged, shown = sys.stdout.isatty(), time.monotonic(), False
+        try:
+            while not futures.wait([future], timeout=1).done:
+                if on_terminal:
+                    # Saves the cursor, and writes without wrapping.
+                    print(f"\x1b7\x1b[?7l\x1b[K [jobs: {text.printable(progress())}]\x1b[?7h\x1b8", end="", flush=True)
+                    shown = True
+                elif time.monotonic() - logged > _LOG_PROGRESS_EVERY:
+                    self.line(f"waiting for jobs: {progress()}")
+                    logged = time.monotonic()
+        finally:
+            with contextlib.suppress(OSError):
+                print("\x1b[K" * shown, end="", flush=shown)
+        return future.result()
+
+    def plan(self, plans: dict[pytest.Item, Plan], target: Target) -> None:
+        rows: dict[str, tuple[int, int]] = {}  # jobs and GPU-minutes
+        for item, plan in plans.items():
+            if plan.submission or plan.action:
+                name = str(plan.submission) if plan.submission else f"{item.name}: up to {plan.own_jobs} jobs"
+                minutes = minutes_of(plan.submission, target) if plan.submission else JOB_MINUTES
+                rows[name] = (plan.own_jobs or 1, most_gpus(plan, target.scope) * minutes)
+        self.line("GPU-minutes  job")
+        for name, (_, gpu_minutes) in rows.items():
+            self.line(f"{gpu_minutes:11,}  {name}")
+        jobs, total = (sum(row[at] for row in rows.values()) for at in (0, 1))
+        self.line(f"plan: {jobs:,} jobs, {target.max_jobs} at a time, at most {total:,} GPU-minutes if each reached its time limit")
+        self.line(f"{sum(plan.obstacle is not None for plan in plans.values())} checks cannot run here. Nothing was submitted.")
+
+    def summary(self, run: Run) -> None:
+        if self.aftermath and self.aftermath.verdict is Verdict.FAIL:
+            self._section(self.aftermath.id, text.describe(self.aftermath).splitlines())
+        self._section("against the baseline", self.comparison.splitlines())
+        self._section("grescheck", text.summary(run))
+
+    def last_lines(self, recorder: Recorder | None, target: Target, problem: GrescheckError | None) -> None:
+        if problem:
+            self.line(f"grescheck: {problem}", red=True)
+        if recorder is None:
+            self.line(f"grescheck: no job was sent to {target.label}")
+            return
+        run = recorder.run
+        self.line(f"grescheck: {recorder.write_error}" if recorder.write_error else f"results: {recorder.folder}")
+        swept = f"; {text.coverage_line(run.coverage)}" if run.coverage else ""
+        colour = {0: "green", 1: "red"}.get(run.exit_code, "yellow")
+        self.line(f"grescheck: {text.headline(run)} on {target.label}: {text.tally(run)}{swept}", bold=True, **{colour: True})
+
+    def _section(self, title: str, lines: list[str]) -> None:
+        if lines and self._reporter:
+            self._reporter.write_sep("=", title)
+            for line in lines:
+                self.line(line)

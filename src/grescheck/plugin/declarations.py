@@ -1,0 +1,104 @@
+"""The decorators with which a check states its promise, its needs and its cases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Callable, TypeVar, Union
+
+import pytest
+
+from grescheck.errors import NotApplicable
+from grescheck.model.release import Feature
+from grescheck.model.request import Request
+from grescheck.model.scope import Scope
+from grescheck.model.submission import LAUNCHERS, Submission
+from grescheck.results.verdicts import BrokenClaims
+from grescheck.rules.registry import Claim
+
+Check = TypeVar("Check", bound=Callable[..., None])
+Case = Union[Request, Submission, Callable[[Scope], Union[Request, Submission]]]
+
+MARKERS = {
+    "spec(page, entry)": "the manual's entry that makes the promise",
+    "needs(*needs)": "what the cluster must have for the check to apply",
+    "expects(outcome)": "REFUSAL or EITHER, where the job is not simply meant to run",
+    "scenario(jobs)": "the check runs its own jobs, on a cluster to itself",
+    "smoke": "a few small jobs that show whether anything works",
+    "sweep": "every GPU of every node",
+    "typical_requests": "its cases are the requests in the site file",
+    "inventory": "the cluster against its site file",
+}
+RUN, REFUSAL, EITHER = "run", "refusal", "either"
+
+
+@dataclass(frozen=True)
+class Need:
+    otherwise: str  # the reason given where it is not met
+    is_met: Callable[[Scope], object]
+
+    def require(self, scope: Scope) -> None:
+        if not self.is_met(scope):
+            raise NotApplicable(self.otherwise)
+
+
+@dataclass(frozen=True)
+class LaunchedCase:
+    launcher: str
+    case: Case
+
+
+def spec(page: str, entry: str) -> pytest.MarkDecorator:
+    return pytest.mark.spec(page, entry)
+
+
+def needs(*wanted: Need | Feature) -> pytest.MarkDecorator:
+    return pytest.mark.needs(*(each if isinstance(each, Need) else _need_of(each) for each in wanted))
+
+
+def expects(outcome: str) -> pytest.MarkDecorator:
+    """A case that fits where REFUSAL is expected is not applicable, as is one that cannot fit otherwise."""
+    return pytest.mark.expects(outcome)
+
+
+def cases(*, launchers: Sequence[str] = LAUNCHERS, smoke: Sequence[str] = (), **named: Case) -> pytest.MarkDecorator:
+    """Runs the check once for each launcher and case, with that job as `job`."""
+    parameters = [
+        pytest.param(LaunchedCase(launcher, case), id=f"{launcher}-{name}", marks=[pytest.mark.smoke] * (name in smoke))
+        for name, case in named.items()
+        for launcher in launchers
+    ]
+    return pytest.mark.parametrize("job", parameters, indirect=True)
+
+
+def scenario(*, jobs: int, launchers: Sequence[str] = LAUNCHERS) -> Callable[[Check], Check]:
+    """The check's body runs in the pool, and sends at most that many jobs through `bench`."""
+
+    def decorate(check: Check) -> Check:
+        return pytest.mark.scenario(jobs)(pytest.mark.parametrize("bench", launchers, indirect=True)(check))
+
+    return decorate
+
+
+def assert_all(claims: Iterable[Claim]) -> None:
+    """Fails with every claim that does not hold, so that each node is named and can be waived."""
+    if broken := [claim for claim in claims if not claim.held]:
+        raise BrokenClaims(broken)
+
+
+def _need_of(feature: Feature) -> Need:
+    return Need(f"it needs {feature.description}, from Slurm {feature.since}", lambda scope: scope.cluster.has(feature))
+
+
+CONS_TRES = Need("the cluster does not use select/cons_tres", lambda scope: scope.cluster.settings.schedules_gpus)
+MEMORY_TRACKED = Need(
+    "memory is not tracked: SelectTypeParameters has no _Memory", lambda scope: scope.cluster.tracks_memory(scope.partition)
+)
+WHOLE_CLUSTER = Need("it needs whole nodes or an idle cluster; pass --whole-cluster", lambda scope: scope.whole_cluster)
+SHARED_NODES = Need("the partition gives every job whole nodes", lambda scope: scope.partition.over_subscribe != "exclusive")
+ACCOUNTING = Need("the cluster has no accounting database", lambda scope: scope.cluster.settings.accounting)
+GPUS_ACCOUNTED = Need(
+    "AccountingStorageTRES lacks gres/gpu", lambda scope: "gres/gpu" in scope.cluster.settings.accounting_storage_tres.split(",")
+)
+DEVICES_CONSTRAINED = Need("cgroups do not constrain devices", lambda scope: scope.cluster.settings.constrain_devices)
+MEMORY_CONSTRAINED = Need("cgroups do not constrain memory", lambda scope: scope.cluster.settings.constrain_ram_space)

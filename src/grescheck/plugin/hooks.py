@@ -1,0 +1,141 @@
+"""The pytest plugin's entry: options, markers, collection and fixtures."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from grescheck.arguments import add_run_options
+from grescheck.errors import GrescheckError
+from grescheck.jobs.bench import Bench
+from grescheck.jobs.interrupts import interruptible
+from grescheck.jobs.sweep import Sweep
+from grescheck.jobs.target import target_from
+from grescheck.model.cluster import Cluster
+from grescheck.model.job import Job
+from grescheck.model.scope import Scope
+from grescheck.model.site import Site
+from grescheck.plugin import selection
+from grescheck.plugin.conductor import Conductor
+from grescheck.plugin.declarations import MARKERS, LaunchedCase
+from grescheck.plugin.reports import STATUS
+from grescheck.model.submission import Submission
+
+_CONDUCTOR = pytest.StashKey[Conductor]()
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    group = parser.getgroup("grescheck", "grescheck (and --strict turns known defects into failures)")
+    add_run_options(group.addoption)
+    group.addoption("--invoked-from", help=argparse.SUPPRESS)
+    if not pluginmanager.has_plugin("xdist"):
+        group._addoption("-n", dest="numprocesses", help=argparse.SUPPRESS)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    if config.option.numprocesses:
+        raise pytest.UsageError("-n would send every job several times; checks run in parallel already, so use --max-jobs")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{marker}: {meaning}")
+    if not (config.option.help or config.option.markers or config.option.showfixtures):
+        stack = contextlib.ExitStack()
+        stack.enter_context(interruptible())
+        config.add_cleanup(stack.close)
+        with _as_usage_error():
+            config.stash[_CONDUCTOR] = Conductor(config, target_from(config.option))
+        config.pluginmanager.register(config.stash[_CONDUCTOR], "grescheck-conductor")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_sessionstart() -> Generator[None, None, None]:
+    with _as_usage_error():
+        return (yield)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    conductor = metafunc.config.stash.get(_CONDUCTOR, None)
+    if "swept_node" in metafunc.fixturenames:
+        wanted = conductor and selection.sweep_is_wanted(metafunc.config)
+        with contextlib.suppress(GrescheckError):  # the run then ends with that error
+            names = list(selection.nodes_to_sweep(conductor.target)) if conductor and wanted else []
+            return metafunc.parametrize("swept_node", names)
+        metafunc.parametrize("swept_node", [])
+    if metafunc.definition.get_closest_marker("typical_requests"):
+        site = conductor.target.options.site if conductor else None
+        typical = {
+            f"{launcher}-{each.name}": LaunchedCase(launcher, Submission(each.components))
+            for each in (site.requests if site else ())
+            for launcher in each.launchers
+        }
+        metafunc.parametrize("job", list(typical.values()), ids=list(typical), indirect=True)
+    return None
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None, None, None]:
+    """Checks that nobody asked for are no part of the run. With --site the inventory always is, and comes first."""
+    inventory = [item for item in items if item.get_closest_marker("inventory")]
+    without_cases = [item for item in items if item.name.endswith(("[NOTSET]", "[swept_node0]", "[job0]"))]
+    unwanted = {*without_cases, *(() if config.option.site else inventory)}
+    items[:] = [item for item in items if item not in unwanted]
+    yield
+    if config.option.site and items:
+        rest = [item for item in items if item not in inventory]
+        items[:] = inventory + sorted(rest, key=lambda item: not item.get_closest_marker("sweep"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_report_teststatus(report: pytest.TestReport) -> Any:
+    return STATUS.get(dict(getattr(report, "user_properties", ())).get("verdict"))  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except GrescheckError as error:
+        raise pytest.UsageError(str(error)) from error
+
+
+@pytest.fixture
+def job(pytestconfig: pytest.Config) -> Job:
+    """The job of this check's case: its request, allocation and tasks."""
+    return pytestconfig.stash[_CONDUCTOR].work.jobs[0]
+
+
+@pytest.fixture
+def bench(pytestconfig: pytest.Config) -> Bench | None:
+    """What a scenario sends its jobs through."""
+    return pytestconfig.stash[_CONDUCTOR].work.bench
+
+
+@pytest.fixture
+def scope(pytestconfig: pytest.Config) -> Scope:
+    """The partition and nodes that the run may use."""
+    return pytestconfig.stash[_CONDUCTOR].target.scope
+
+
+@pytest.fixture
+def cluster(scope: Scope) -> Cluster:
+    """The cluster as it was discovered."""
+    return scope.cluster
+
+
+@pytest.fixture
+def site(pytestconfig: pytest.Config) -> Site | None:
+    """What --site declares."""
+    return pytestconfig.stash[_CONDUCTOR].target.options.site
+
+
+@pytest.fixture
+def sweep(pytestconfig: pytest.Config) -> Sweep:
+    """What the sweep does on each node."""
+    return pytestconfig.stash[_CONDUCTOR].sweep

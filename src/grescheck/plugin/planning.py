@@ -1,0 +1,133 @@
+"""Works out, before any job is sent, what each selected check needs run or why it does not apply."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from dataclasses import dataclass
+from typing import Any, Callable
+
+import pytest
+from msgspec.structs import replace
+
+from grescheck.errors import NoEvidence, NotApplicable
+from grescheck.jobs.sweep import Sweep, submission_for
+from grescheck.model.cluster import Cluster
+from grescheck.model.scope import Scope
+from grescheck.model.submission import Submission, as_submission
+from grescheck.model.units import parse_indexes
+from grescheck.plugin.declarations import CONS_TRES, EITHER, REFUSAL, RUN, WHOLE_CLUSTER, LaunchedCase
+from grescheck.results.verdicts import BrokenClaims
+from grescheck.rules.admission import Decision, admit
+from grescheck.rules.registry import Claim
+
+
+@dataclass(frozen=True)
+class Plan:
+    submission: Submission | None = None
+    action: Callable[..., object] | None = None  # a check's whole body, which runs in the pool
+    launcher: str = "srun"
+    own_jobs: int = 0  # the most that a scenario sends
+    obstacle: BaseException | None = None
+
+
+def parameters(item: pytest.Item) -> dict[str, Any]:
+    return dict(item.callspec.params) if hasattr(item, "callspec") else {}
+
+
+def expected_outcome(item: pytest.Item) -> str:
+    marker = item.get_closest_marker("expects")
+    return str(marker.args[0]) if marker else RUN
+
+
+def plan(item: pytest.Item, scope: Scope, declared: Scope | None, sweep: Sweep) -> Plan:
+    try:
+        return _plan(item, scope, sweep)
+    except NotApplicable as reason:
+        try:
+            if declared:
+                _plan(item, declared, sweep)
+                return Plan(obstacle=BrokenClaims([Claim(False, "what the site file declares is there", str(reason))]))
+        except NotApplicable:
+            pass
+        return Plan(obstacle=reason)
+    except NoEvidence as reason:
+        return Plan(obstacle=reason)
+
+
+def declared_scope(site: Cluster, scope: Scope) -> Scope | None:
+    """The scope as the site file describes it. Absent and drained nodes are the inventory's to report, once."""
+    found = scope.cluster.nodes_by_name
+    nodes = tuple(replace(node, state=found[node.name].state) for node in site.nodes if node.name in found)
+    cluster = replace(site, version=scope.cluster.version, nodes=nodes)
+    partition = cluster.partition(scope.partition.name)
+    return dataclasses.replace(scope, cluster=cluster, partition=partition) if partition else None
+
+
+def _plan(item: pytest.Item, scope: Scope, sweep: Sweep) -> Plan:
+    given = parameters(item)
+    if "job" in given or "bench" in given:
+        CONS_TRES.require(scope)
+        scope.widest  # noqa: B018  (raises where there are no GPUs)
+    for need in (need for marker in item.iter_markers("needs") for need in marker.args):
+        need.require(scope)
+    if "job" in given:
+        return Plan(_submission(given["job"], scope, expected_outcome(item)))
+    if "bench" in given:
+        WHOLE_CLUSTER.require(scope)
+        _require_launcher(given["bench"], scope)
+        marker = item.get_closest_marker("scenario")
+        return Plan(action=_body(item, scope, sweep), launcher=given["bench"], own_jobs=marker.args[0] if marker else 1)
+    if "swept_node" in given:
+        return Plan(submission_for(scope, given["swept_node"], sweep), _body(item, scope, sweep))
+    return Plan()
+
+
+def _require_launcher(launcher: str, scope: Scope) -> None:
+    if launcher not in scope.policy.launchers:
+        raise NotApplicable(f"the site's policy does not allow {launcher}")
+
+
+def _submission(launched: LaunchedCase, scope: Scope, expected: str) -> Submission:
+    _require_launcher(launched.launcher, scope)
+    job = launched.case(scope) if callable(launched.case) else launched.case
+    submission = scope.confine(as_submission(job).but(launcher=launched.launcher))
+    requests = scope.effective_requests(submission)
+    admission = admit(requests, scope.cluster)
+    cannot_run = admission.decision is Decision.MUST_BE_REFUSED
+    if expected == REFUSAL and not cannot_run:
+        raise NotApplicable("on this cluster the request need not be refused")
+    if expected not in (REFUSAL, EITHER) and cannot_run:
+        raise NotApplicable(f"the case is too large for this cluster: {admission.reason}")
+    if admission.decision is Decision.OPEN and admit(requests, scope.cluster.as_if_all_in_service).decision is Decision.MUST_RUN:
+        raise NotApplicable("the case needs nodes that are out of service")
+    for request in requests:
+        if not cannot_run and (request.exclusive or request.mem == 0):
+            WHOLE_CLUSTER.require(scope)
+        if scope.policy.min_gpus > (request.gpu_count or int(request.wants_gpus)):
+            raise NotApplicable(f"the site's policy demands at least {scope.policy.min_gpus} GPU(s)")
+    return submission
+
+
+def _body(item: pytest.Item, scope: Scope, sweep: Sweep) -> Callable[..., object]:
+    assert isinstance(item, pytest.Function)
+    available = {"scope": scope, "cluster": scope.cluster, "sweep": sweep, **parameters(item)}
+    names = [name for name in inspect.signature(item.function).parameters if name != "bench"]
+    if unknown := set(names) - available.keys():
+        raise pytest.UsageError(f"{item.nodeid}: a check that runs in the pool cannot use {', '.join(sorted(unknown))}")
+    return functools.partial(item.function, **{name: available[name] for name in names})
+
+
+def most_gpus(plan: Plan, scope: Scope) -> int:
+    """An upper bound on the GPUs that a plan's jobs hold, added up."""
+    widest = max(node.gpu_count for node in scope.cluster.nodes)
+    if not plan.submission:
+        return plan.own_jobs * widest
+    total = 0
+    for request in plan.submission.requests:
+        nodes = (request.node_range or (0, request.ntasks or request.gpu_count or 1))[1]
+        whole = request.exclusive or scope.partition.over_subscribe == "exclusive"
+        gpus = min(request.gpu_count, nodes * widest) if request.gpu_count and not whole else nodes * widest
+        total += gpus * bool(whole or request.all_gres or request.wants_gpus) * len(parse_indexes(request.array or "0"))
+    return total

@@ -1,0 +1,104 @@
+"""Keeps a run's record as results arrive, and works out its exit code."""
+
+from __future__ import annotations
+
+import datetime
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from grescheck import __version__
+from grescheck.errors import ExitCode, UsageError
+from grescheck.jobs.bench import Bench
+from grescheck.jobs.target import Target
+from grescheck.model.cluster import Node
+from grescheck.results import folder
+from grescheck.results.record import NodeCoverage, Result, Run, Verdict
+from grescheck.results.verdicts import Assessor
+
+_SAVE_EVERY = 15  # seconds; what has finished survives a KILL
+
+
+class Recorder:
+    def __init__(self, target: Target, assessor: Assessor, out: Path, selection: dict[str, str]) -> None:
+        self.folder, self._target, self._assessor = out, target, assessor
+        self._began = self._saved = time.monotonic()
+        started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+        self.run = Run(grescheck=__version__, started=started, target=target.label, sandbox=target.is_sandbox, selection=selection)
+        self.run.notes += target.notes
+        today = datetime.date.today()
+        self.run.notes += [f"a waiver expired on {each.expires}: {each.reason}" for each in assessor.waivers if each.expires < today]
+        self.write_error = ""
+        self._rounds: dict[str, list[Result]] = defaultdict(list)
+        self._not_run: dict[str, Result] = {}
+        self._coverage: dict[str, NodeCoverage] = {}
+        self._covered: set[str] = set()
+        # At once, so that an earlier run's verdict cannot be taken for this one's.
+        folder.save_run(out, self.run)
+
+    def expect(self, blanks: list[Result], swept: list[Node]) -> None:
+        self._not_run = {blank.id: replace(blank, verdict=Verdict.INCONCLUSIVE, reason="the run ended first") for blank in blanks}
+        self._coverage = {node.name: NodeCoverage(name=node.name, gpus=node.gpu_count, note="not tried") for node in swept}
+
+    def add(self, result: Result, bench: Bench | None = None, swept_node: str = "") -> None:
+        self._rounds[result.id].append(result)
+        if swept_node:
+            self._cover(swept_node, result, bench)
+        try:
+            folder.save(self.folder, bench.logs if bench else {})
+            if time.monotonic() - self._saved > _SAVE_EVERY:
+                self._update()
+                folder.save_record(self.folder, self.run)
+                self._saved = time.monotonic()
+        except UsageError as error:
+            self.write_error = str(error)
+
+    def conclude(self, status: int) -> None:
+        """`status` is pytest's own exit code."""
+        self._update()
+        run, counts = self.run, self.run.counts()
+        run.finished = status not in (ExitCode.INTERRUPTED, ExitCode.INTERNAL_ERROR, ExitCode.USAGE)
+        executed = any(each.verdict in (Verdict.PASS, Verdict.KNOWN) and each.jobs for each in run.results) or (
+            counts[Verdict.PASS] and not counts[Verdict.NOT_APPLICABLE]
+        )
+        if status not in (ExitCode.OK, ExitCode.FAILED):
+            run.exit_code = status
+        elif counts[Verdict.FAIL] or status == ExitCode.FAILED:
+            run.exit_code = ExitCode.FAILED.value
+        elif any(result.is_our_error for result in run.results):
+            run.exit_code = ExitCode.INTERNAL_ERROR.value
+        elif counts[Verdict.INCONCLUSIVE] or not executed:
+            run.exit_code = ExitCode.INCONCLUSIVE.value
+        else:
+            run.exit_code = ExitCode.OK.value
+
+    def _update(self) -> None:
+        run = self.run
+        run.target, run.seconds = self._target.label, round(time.monotonic() - self._began, 1)
+        run.cluster = self._target.scope.cluster if self._target.is_open else None
+        run.results = list({**self._not_run, **{id: _merged(results) for id, results in self._rounds.items()}}.values())
+        run.excuses = list(self._assessor.excuses.values())
+        run.coverage = list(self._coverage.values())
+
+    def _cover(self, name: str, result: Result, bench: Bench | None) -> None:
+        proven, failed = (sorted(set(each.get(name, ()))) for each in ((bench.gpus_proven, bench.gpus_failed) if bench else ({}, {})))
+        note = result.reason
+        if result.verdict is Verdict.FAIL and not failed:
+            proven, failed, note = [], proven, result.findings[0].actual
+        earlier = self._coverage[name]
+        if name not in self._covered or len(proven) < len(earlier.proven):
+            self._coverage[name] = replace(earlier, proven=tuple(proven), failed=tuple(failed), note=note)
+        self._covered.add(name)
+
+
+def _merged(results: list[Result]) -> Result:
+    """The worst of a check's repeats. Verdicts that contradict each other are a failure."""
+    verdicts = tuple(result.verdict for result in results)
+    worst = min(results, key=lambda result: list(Verdict).index(result.verdict))
+    if len(set(verdicts)) == 1:
+        return worst
+    contradictory = len(set(verdicts) - {Verdict.INCONCLUSIVE}) > 1
+    reason = "; ".join(filter(None, [f"flaky: {', '.join(verdict.value for verdict in verdicts)}", worst.reason]))
+    return replace(worst, verdict=Verdict.FAIL if contradictory else worst.verdict, flaky=verdicts, reason=reason)

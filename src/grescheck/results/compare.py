@@ -1,0 +1,137 @@
+"""Sorts the checks of two runs by what changed."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from enum import Enum
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from grescheck.errors import ExitCode
+from grescheck.model.cluster import Cluster
+from grescheck.results.record import Excuse, Result, Run, Verdict
+
+
+class Kind(str, Enum):
+    REGRESSION = "regression"
+    LOST_COVERAGE = "lost coverage"
+    FIX = "fix"
+    DOCUMENTED_CHANGE = "documented change"
+    NEW_COVERAGE = "new coverage"
+    UNCHANGED = "unchanged"
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    id: str
+    kind: Kind
+    old: str
+    new: str
+    details: tuple[str, ...] = ()
+    request: str = ""
+    reproducer: str = ""
+    excuses: tuple[Excuse, ...] = ()  # the defects that came or went
+
+
+class Comparison(Struct, frozen=True):
+    old: str
+    new: str
+    caveats: list[str]  # how the runs' selections and clusters differ
+    changes: list[Change]
+    exit_code: int
+
+    def counts(self) -> dict[Kind, int]:
+        counted = Counter(change.kind for change in self.changes)
+        return {kind: counted[kind] for kind in Kind}
+
+    def groups(self, kind: Kind) -> list[list[Change]]:
+        """Changes of one kind, those with the same cause together."""
+        grouped = defaultdict(list)
+        for change in (change for change in self.changes if change.kind is kind):
+            cause = tuple(excuse.id for excuse in change.excuses) or change.id.partition("[")[0]
+            grouped[cause, () if change.excuses else change.details].append(change)
+        return list(grouped.values())
+
+
+_EXECUTED = (Verdict.PASS, Verdict.KNOWN, Verdict.FAIL)  # from best to worst
+
+
+def compare(old: Run, new: Run) -> Comparison:
+    before, after = ({result.id: result for result in run.results} for run in (old, new))
+    excuses = {excuse.id: excuse for excuse in (*old.excuses, *new.excuses)}
+    changes = [_change(id, before.get(id), after.get(id), excuses) for id in {**before, **after}]
+    worse = any(change.kind in (Kind.REGRESSION, Kind.LOST_COVERAGE) for change in changes)
+    labels = [f"{run.target}, {run.started}" for run in (old, new)]
+    return Comparison(labels[0], labels[1], list(_caveats(old, new)), changes, (ExitCode.FAILED if worse else ExitCode.OK).value)
+
+
+def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, Excuse]) -> Change:
+    verdicts = [result.verdict.value if result else "absent" for result in (old, new)]
+    ran_before, runs_now = (result is not None and result.verdict in _EXECUTED for result in (old, new))
+    broken_before, broken_now = ({(each.rule, each.excused_by) for each in result.findings} if result else set() for result in (old, new))
+    details = list(_behaviour_changes(old, new)) if old and new else []
+    if ran_before and not runs_now:
+        kind = Kind.LOST_COVERAGE
+        details += [new.reason] if new else []
+    elif not runs_now:
+        kind = Kind.DOCUMENTED_CHANGE if details else Kind.UNCHANGED
+    elif not ran_before:
+        assert new
+        kind = Kind.REGRESSION if new.verdict is Verdict.FAIL else Kind.NEW_COVERAGE
+    else:
+        assert old
+        assert new
+        rules_before, rules_now = ({rule for rule, _ in broken} for broken in (broken_before, broken_now))
+        worse = _EXECUTED.index(new.verdict) - _EXECUTED.index(old.verdict)
+        if worse > 0 or rules_now - rules_before:
+            kind = Kind.REGRESSION
+        elif rules_before - rules_now or (worse < 0 and new.verdict is Verdict.PASS):
+            kind = Kind.FIX
+        else:
+            kind = Kind.DOCUMENTED_CHANGE if details else Kind.UNCHANGED
+    if kind is Kind.UNCHANGED:
+        return Change(id, kind, verdicts[0], verdicts[1])
+    witness, changed = (old, broken_before - broken_now) if kind is Kind.FIX else (new, broken_now - broken_before)
+    findings = [each for each in (witness.findings if witness else ()) if (each.rule, each.excused_by) in changed]
+    was = "before: " if kind is Kind.FIX else ""
+    details += [f"{was}expected {each.expected}, got {each.actual}" for each in findings[:1]]
+    job = next((result.jobs[0] for result in (new, old) if result and result.jobs), None)
+    named = tuple(excuses[name] for name in dict.fromkeys(each.excused_by for each in findings) if name in excuses)
+    request, command = (job.request, job.reproducer) if job else ("", "")
+    return Change(id, kind, verdicts[0], verdicts[1], tuple(details), request, command, named)
+
+
+def _behaviour_changes(old: Result, new: Result) -> Iterator[str]:
+    if Verdict.INCONCLUSIVE not in (old.verdict, new.verdict):
+        for before, after in zip(old.jobs, new.jobs):
+            was, now = before.behaviour, after.behaviour
+            keys = ["outcome"] if was["outcome"] != now["outcome"] else [key for key in was if key in now]
+            yield from (f"{key}: {was[key]} -> {now[key]}" for key in keys if was[key] != now[key])
+
+
+def _caveats(old: Run, new: Run) -> Iterator[str]:
+    for name, run in (("old", old), ("new", new)):
+        if not run.finished:
+            yield f"The {name} run did not finish."
+    for key in {**old.selection, **new.selection}:
+        if old.selection.get(key) != new.selection.get(key):
+            yield f"The selections differ in {key}: {old.selection.get(key, 'none')} -> {new.selection.get(key, 'none')}"
+    if old.sandbox != new.sandbox:
+        yield "The clusters differ: one is a sandbox."
+    if old.cluster and new.cluster:
+        before, after = _facts(old.cluster), _facts(new.cluster)
+        for key in {**before, **after}:
+            if (before.get(key) or None) != (after.get(key) or None):
+                yield f"The clusters differ in {key}: {before.get(key) or 'none'} -> {after.get(key) or 'none'}"
+
+
+def _facts(cluster: Cluster) -> dict[str, object]:
+    facts: dict[str, object] = {"name": cluster.name, "Slurm version": cluster.version, **asdict(cluster.settings)}
+    for partition in cluster.partitions:
+        facts.update({f"{key} of partition {partition.name}": value for key, value in asdict(partition).items()})
+    shapes = Counter(
+        f"nodes {'in' if node.in_service else 'out of'} service with {node.gres or 'no GRES'}, {node.usable_cpus} CPUs and {node.usable_memory}M"
+        for node in cluster.nodes
+    )
+    return {**facts, **shapes}

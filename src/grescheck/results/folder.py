@@ -1,0 +1,45 @@
+"""A run's results folder."""
+
+from __future__ import annotations
+
+import datetime
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from grescheck.errors import UsageError
+from grescheck.files import write_atomically
+from grescheck.results import pages, record
+from grescheck.results.junit import junit
+
+DEFAULT_PARENT = "grescheck-results"
+
+
+def make_folder(out: str | None, base: Path) -> Path:
+    """--out, or else a new folder in grescheck-results/."""
+    folder = base / (out or DEFAULT_PARENT)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if out:
+            return folder
+        return Path(tempfile.mkdtemp(prefix=f"{datetime.datetime.now():%Y%m%d-%H%M%S}-", dir=folder))
+    except OSError as error:
+        raise UsageError(f"cannot make the results folder {folder}: {error.strerror}; choose another with --out") from error
+
+
+def save(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    for name, content in files.items():
+        try:
+            (folder / name).parent.mkdir(exist_ok=True)
+            write_atomically(folder / name, content.encode(errors="replace") if isinstance(content, str) else content)
+        except OSError as error:
+            raise UsageError(f"cannot write {folder / name}: {error.strerror}") from error
+
+
+def save_record(folder: Path, run: record.Run) -> None:
+    save(folder, {record.FILE_NAME: record.encode(run)})
+
+
+def save_run(folder: Path, run: record.Run) -> None:
+    save_record(folder, run)
+    save(folder, {"junit.xml": junit({"grescheck": run}), "report.html": pages.report(run)})

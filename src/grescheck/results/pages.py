@@ -1,0 +1,53 @@
+"""Renders the HTML report, and a comparison in each of its formats."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+
+import jinja2
+import msgspec
+
+from grescheck.model import hostlist
+from grescheck.results import text
+from grescheck.results.compare import Comparison, Kind
+from grescheck.results.record import Run, Verdict
+
+_NODES_PER_BLOCK = 100
+
+
+def report(run: Run) -> str:
+    nodes = iter(run.coverage)
+    blocks = list(iter(lambda: list(itertools.islice(nodes, _NODES_PER_BLOCK)), []))
+    excused = {excuse.id: [] for excuse in run.excuses}  # type: dict[str, list[object]]
+    for result in run.results:
+        for name in {finding.excused_by for finding in result.findings} & excused.keys():
+            excused[name].append(result)
+    return _render("report.html", run=run, blocks=blocks, excused=excused, Verdict=Verdict, fold=hostlist.fold)
+
+
+def comparison(compared: Comparison, form: str) -> str:
+    """As text, markdown, json or html."""
+    if form == "json":
+        return msgspec.json.format(msgspec.json.encode(compared)).decode() + "\n"
+    extension = {"text": "txt", "markdown": "md", "html": "html"}[form]
+    return _render(f"comparison.{extension}", compared=compared, kinds=[kind for kind in Kind if kind is not Kind.UNCHANGED])
+
+
+def _render(template: str, **values: object) -> str:
+    return text.printable(_environment().get_template(template).render(text=text, **values))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["md"] = lambda value: re.sub(r"([\\`*_\[\]<>|&~#!])", r"\\\1", " ".join(str(value).split()))
+    return environment

@@ -1,0 +1,135 @@
+"""The run record, run.json. Users keep it for years: add only fields with defaults, or else a new format."""
+
+from __future__ import annotations
+
+from collections import Counter
+from enum import Enum
+from pathlib import Path
+from typing import Optional
+
+import msgspec
+from msgspec import Struct, field
+
+from grescheck.errors import ExitCode, UsageError
+from grescheck.model.cluster import Cluster
+
+FORMAT = 1
+KIND = "grescheck run"
+FILE_NAME = "run.json"
+MAX_BYTES = 512 * 2**20
+
+
+class Verdict(str, Enum):
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+    KNOWN = "known"
+    PASS = "pass"
+    NOT_APPLICABLE = "not applicable"
+
+
+class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """One broken promise."""
+
+    rule: str  # `check` for the check's own assertion
+    promise: str
+    source: str = ""
+    expected: str
+    actual: str
+    node: str = ""
+    job_id: int = 0
+    excused_by: str = ""  # the id of an Excuse
+
+
+class Excuse(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A known defect of Slurm, or a site's waiver."""
+
+    id: str
+    title: str
+    workaround: str = ""
+    reproducer: str = ""
+
+
+class JobRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    request: str
+    reproducer: str
+    behaviour: dict[str, str]  # what it came to, whichever nodes and split were chosen
+    job_ids: tuple[int, ...] = ()
+    raw: str = ""  # kept unless the check passed
+
+
+class Result(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    id: str
+    verdict: Verdict
+    promise: str = ""
+    source: str = ""
+    reason: str = ""
+    findings: tuple[Finding, ...] = ()
+    jobs: tuple[JobRecord, ...] = ()
+    is_our_error: bool = False
+    flaky: tuple[Verdict, ...] = ()  # every verdict of a repeated check, where they differ
+
+
+class NodeCoverage(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    name: str
+    gpus: int
+    proven: tuple[int, ...] = ()
+    failed: tuple[int, ...] = ()
+    note: str = ""
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.proven) == self.gpus
+
+
+class Run(Struct, kw_only=True):
+    kind: str = KIND
+    format: int = FORMAT
+    grescheck: str
+    started: str
+    seconds: float = 0
+    finished: bool = False  # False while it runs, and after an interruption
+    exit_code: int = ExitCode.INTERRUPTED.value
+    target: str
+    sandbox: bool
+    selection: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    cluster: Optional[Cluster] = None
+    results: list[Result] = field(default_factory=list)
+    excuses: list[Excuse] = field(default_factory=list)
+    coverage: list[NodeCoverage] = field(default_factory=list)
+
+    def counts(self) -> Counter[Verdict]:
+        return Counter(result.verdict for result in self.results)
+
+
+def encode(run: Run) -> bytes:
+    """Indented, so that a baseline in git has readable differences."""
+    return msgspec.json.format(msgspec.json.encode(run), indent=1) + b"\n"
+
+
+def load(path: Path) -> Run:
+    """From a results folder, or its run.json."""
+    file = path / FILE_NAME if path.is_dir() else path
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(MAX_BYTES + 1).removeprefix(b"\xef\xbb\xbf")
+    except OSError as error:
+        raise UsageError(f"{file}: {error.strerror}") from error
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{file}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+    try:
+        header = msgspec.json.decode(data, type=_Header)
+        if header.kind != KIND:
+            raise UsageError(f"{file}: not a grescheck run record")
+        if header.format > FORMAT:
+            raise UsageError(f"{file}: format {header.format} is from a newer grescheck; this one reads up to {FORMAT}")
+        return msgspec.json.decode(data, type=Run)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{file}: not a grescheck run record, or a damaged one: {error}") from error
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UsageError(f"{file}: truncated, or not JSON: {error}") from error
+
+
+class _Header(Struct):
+    kind: str = ""
+    format: int = 0

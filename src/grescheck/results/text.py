@@ -1,0 +1,133 @@
+"""Results as text for a terminal or a log."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from grescheck.errors import ExitCode
+from grescheck.model import hostlist
+from grescheck.results.record import Finding, NodeCoverage, Result, Run, Verdict
+
+_HEADLINES = {
+    ExitCode.OK: "PASSED",
+    ExitCode.FAILED: "FAILED",
+    ExitCode.INTERRUPTED: "INTERRUPTED",
+    ExitCode.INTERNAL_ERROR: "ERROR",
+    ExitCode.USAGE: "NOT RUN",
+    ExitCode.NOTHING_SELECTED: "NOTHING SELECTED",
+    ExitCode.INCONCLUSIVE: "INCONCLUSIVE",
+}
+_MOST_FINDINGS = 12
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The failures of one rule, or of one check's own assertions."""
+
+    name: str
+    promise: str
+    source: str
+    nodes: str
+    results: list[Result]
+
+
+def printable(text: str) -> str:
+    """A cluster's text must not steer a terminal, or break XML."""
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
+
+
+def short_id(check_id: str) -> str:
+    return check_id.rpartition("::")[2]
+
+
+def headline(run: Run) -> str:
+    return _HEADLINES[ExitCode(run.exit_code)]
+
+
+def tally(run: Run) -> str:
+    counts = run.counts()
+    order = (Verdict.PASS, Verdict.FAIL, Verdict.KNOWN, Verdict.INCONCLUSIVE, Verdict.NOT_APPLICABLE)
+    return ", ".join(f"{counts[verdict]:,} {verdict.value}" for verdict in order if counts[verdict]) or "no checks"
+
+
+def describe(result: Result) -> str:
+    """The promise, expected and actual values, node, job, raw lines and reproducer."""
+    lines = [result.reason] if result.reason else []
+    shown = sorted(result.findings, key=lambda finding: bool(finding.excused_by))[:_MOST_FINDINGS]
+    for at, finding in enumerate(shown):
+        if not at or finding.rule != shown[at - 1].rule:
+            lines.append(f"promise:   {finding.promise}  [{', '.join(filter(None, (finding.rule, finding.source)))}]")
+        lines += _finding_lines(finding)
+    if len(result.findings) > len(shown):
+        lines.append(f"... and {len(result.findings) - len(shown)} more, in run.json")
+    for job in result.jobs:
+        lines += [f"request:   {job.request}", textwrap.indent(job.raw, "  | "), f"reproduce: {job.reproducer}"]
+    return printable("\n".join(filter(None, lines)))
+
+
+def _finding_lines(finding: Finding) -> list[str]:
+    where = [f"node {finding.node}"] * bool(finding.node) + [f"job {finding.job_id}"] * bool(finding.job_id)
+    where += [f"known as {finding.excused_by}"] * bool(finding.excused_by)
+    actual = finding.actual.replace("\n", "\n" + " " * 12)
+    return [f"  expected: {finding.expected}", f"  actual:   {actual}" + (f"  ({', '.join(where)})" if where else "")]
+
+
+def causes(results: Iterable[Result]) -> list[Cause]:
+    """Each failed check under the first promise that it broke; the commonest cause first."""
+    grouped: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
+    for result in (result for result in results if result.verdict is Verdict.FAIL):
+        first = min(result.findings, key=lambda finding: bool(finding.excused_by), default=None)
+        if first is None:
+            grouped["flaky", "A check gives the same verdict every time.", ""].append(result)
+        else:
+            name = short_id(result.id).partition("[")[0] if first.rule == "check" else first.rule
+            grouped[name, first.promise, first.source].append(result)
+    found = [
+        Cause(*key, hostlist.fold({each.node for result in members for each in result.findings if re.fullmatch(r"[\w.-]+", each.node)}), members)
+        for key, members in grouped.items()
+    ]
+    return sorted(found, key=lambda cause: -len(cause.results))
+
+
+def by_reason(results: Iterable[Result], verdict: Verdict) -> dict[str, list[Result]]:
+    grouped = defaultdict(list)
+    for result in (result for result in results if result.verdict is verdict):
+        grouped[re.sub(r"\b([Jj]ob|StepId=) ?\d+", r"\1 N", result.reason)].append(result)
+    return dict(sorted(grouped.items(), key=lambda entry: -len(entry[1])))
+
+
+def coverage_line(coverage: Sequence[NodeCoverage]) -> str:
+    proven, gpus = sum(len(node.proven) for node in coverage), sum(node.gpus for node in coverage)
+    return f"{proven:,} of {gpus:,} GPUs on {sum(node.is_complete for node in coverage):,} of {len(coverage):,} nodes"
+
+
+def coverage_gaps(coverage: Iterable[NodeCoverage]) -> dict[str, str]:
+    """The nodes that are not fully proven, folded, by what is wrong."""
+    grouped = defaultdict(list)
+    for node in (node for node in coverage if not node.is_complete):
+        failed = f"GPU {','.join(map(str, node.failed))} failed" if node.failed else ""
+        grouped["; ".join(filter(None, (failed, node.note)))].append(node.name)
+    return {why: hostlist.fold(names) for why, names in grouped.items()}
+
+
+def summary(run: Run) -> list[str]:
+    lines = [f"note: {note}" for note in run.notes]
+    for cause in causes(run.results):
+        where = f" on {cause.nodes}" if cause.nodes else ""
+        lines.append(f"fail: {len(cause.results)} x {cause.name}{where}: {cause.promise}")
+    lines += [f"flaky: {short_id(each.id)}: {', '.join(v.value for v in each.flaky)}" for each in run.results if each.flaky]
+    for excuse in run.excuses:
+        count = sum(any(finding.excused_by == excuse.id for finding in result.findings) for result in run.results)
+        lines.append(f"known: {count} x {excuse.id}: {excuse.title}")
+    for verdict, most in ((Verdict.INCONCLUSIVE, 10), (Verdict.NOT_APPLICABLE, 5)):
+        reasons = by_reason(run.results, verdict)
+        lines += [f"{verdict.value}: {len(members)} x {reason[:400]}" for reason, members in list(reasons.items())[:most]]
+        lines += [f"{verdict.value}: {len(reasons) - most} more reasons, in report.html"] * (len(reasons) > most)
+    if run.coverage:
+        lines.append(f"sweep: {coverage_line(run.coverage)}")
+        lines += [f"  {nodes}: {why}" for why, nodes in coverage_gaps(run.coverage).items()]
+    return list(map(printable, lines))

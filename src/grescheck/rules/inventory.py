@@ -1,0 +1,93 @@
+"""How a cluster differs from what its site file declares."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Callable
+
+from msgspec.structs import asdict
+
+from grescheck.model import hostlist
+from grescheck.model.cluster import Cluster, Node
+from grescheck.model.release import Release
+from grescheck.rules.registry import Claim
+
+_HARDWARE = ("sockets", "cores_per_socket", "threads_per_core", "total_cpus", "memory", "reserved_cpus", "reserved_memory")
+
+
+def node_differences(declared: Cluster, found: Cluster, is_chosen: Callable[[str], bool]) -> Iterator[Claim]:
+    """A node without GPUs may be left out of the file."""
+    for node in (node for node in declared.nodes if is_chosen(node.name)):
+        actual = found.nodes_by_name.get(node.name)
+        if actual is None:
+            yield Claim(False, "the node exists", "it is missing", node.name)
+            continue
+        if not actual.in_service:
+            yield Claim(False, "the node is in service", f"it is {actual.state}: {actual.reason or 'no reason given'}", node.name)
+        if _resources(node) != _resources(actual) or _affinity_differs(node, actual):
+            yield Claim(False, f"gres = {node.gres or 'none'}", f"gres = {actual.gres or 'none'}", node.name)
+        for key in _HARDWARE:
+            yield from _difference(key, getattr(node, key), getattr(actual, key), node.name)
+    for node in found.nodes:
+        if node.gpu_count and node.name not in declared.nodes_by_name and is_chosen(node.name):
+            yield Claim(False, "only the declared GPU nodes", f"an extra node with {node.gres}", node.name)
+
+
+def setting_differences(declared: Cluster, found: Cluster) -> Iterator[Claim]:
+    if declared.name:
+        yield from _difference("name", declared.name.lower(), found.name.lower())
+    if declared.version and Release.parse(declared.version) != found.release:
+        yield from _difference("version", declared.version, found.version)
+    for key, value in asdict(declared.settings).items():
+        yield from _difference(f"settings.{key}", value, getattr(found.settings, key))
+    for kind in ("qos", "accounts"):
+        actual = {limit.name: limit for limit in getattr(found, kind)}
+        for limit in getattr(declared, kind):
+            for key in ("max_gpus_per_job", "max_gpus_at_once"):
+                yield from _difference(f"{kind} {limit.name}: {key}", getattr(limit, key), getattr(actual.get(limit.name), key, 0))
+
+
+def partition_differences(declared: Cluster, found: Cluster) -> Iterator[Claim]:
+    """Only the declared nodes count as members, and a partition without GPUs may be left out."""
+    both = declared.nodes_by_name.keys() & found.nodes_by_name.keys()
+    for partition in declared.partitions:
+        actual = found.partition(partition.name)
+        if actual is None:
+            yield Claim(False, f"partition {partition.name} exists", "it is missing")
+            continue
+        wanted, present = (both & set(hostlist.expand(each.nodes)) for each in (partition, actual))
+        for name in sorted(wanted ^ present):
+            sides = [f"{'in' if name in members else 'not in'} partition {partition.name}" for members in (wanted, present)]
+            yield Claim(False, sides[0], sides[1], name)
+        for key, value in asdict(partition).items():
+            if key != "nodes":
+                yield from _difference(f"partition {partition.name}: {key}", value, getattr(actual, key))
+    for extra in found.partitions:
+        if not declared.partition(extra.name) and any(node.gpu_count for node in found.nodes_of(extra)):
+            yield Claim(False, "only the declared GPU partitions", f"an extra partition {extra.name}")
+
+
+def _difference(key: str, declared: object, actual: object, node: str = "") -> Iterator[Claim]:
+    # The order of a list of keywords means nothing.
+    values = [sorted(value.split(",")) if isinstance(value, str) else value for value in (declared, actual)]
+    if values[0] != values[1]:
+        yield Claim(False, f"{key} = {_shown(declared)}", f"{key} = {_shown(actual)}", node)
+
+
+def _shown(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value or "not set")
+
+
+def _resources(node: Node) -> Counter[tuple[str, str]]:
+    """Slurm gives shards and MPS the type of their GPU, and may change a type's letter case."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for item in node.resources:
+        counts[item.name, "" if item.name in ("shard", "mps") else (item.type or "").lower()] += item.count
+    return +counts
+
+
+def _affinity_differs(declared: Node, actual: Node) -> bool:
+    """Where the file states one."""
+    sockets = [{socket for item in node.gpus for socket in item.sockets} for node in (declared, actual)]
+    return declared.has_affinity and sockets[0] != sockets[1]
