@@ -82,6 +82,14 @@ class Target:
     def open(self) -> None:
         if self._scope:
             return
+        self.connect()
+        try:
+            self._scope = self._scope_of(discover(self.client))
+        except NoEvidence as error:
+            raise NoEvidence(f"the {'sandbox' if self.is_sandbox else 'cluster'} does not answer: {error}") from error
+
+    def connect(self) -> None:
+        """Makes `client` usable, without choosing a partition."""
         if self.layout:
             sandbox = self.sandbox = Sandbox(self.layout, find_installation(self.options.slurm))
             self._exit.enter_context(sandbox)
@@ -90,10 +98,6 @@ class Target:
             self.lanes = Lanes(self._lane(sandbox.start_copy()), lambda: self._lane(sandbox.start_copy()), max(most, 1))
         else:
             self.lanes = Lanes(self._lane(Client()))
-        try:
-            self._scope = self._scope_of(discover(self.client))
-        except NoEvidence as error:
-            raise NoEvidence(f"the {'sandbox' if self.is_sandbox else 'cluster'} does not answer: {error}") from error
 
     def close(self) -> None:
         self._exit.close()
@@ -127,7 +131,8 @@ class Target:
 
     @property
     def label(self) -> str:
-        version = self._scope.cluster.version if self._scope else self.options.slurm
+        version = self.sandbox.installation.version if self.sandbox else self.options.slurm
+        version = self._scope.cluster.version if self._scope else version
         slurm = f", Slurm {version}" if version else ""
         if self.is_sandbox:
             return f"sandbox with fake GPUs (layout {Path(self.layout_name).name}{slurm})"

@@ -80,6 +80,9 @@ class Scope:
     def node_with(self, what: str, test: Callable[[Node], object]) -> Node:
         return self.nodes_with(1, what, test)[0]
 
+    def node_with_two_types(self) -> Node:
+        return self.node_with("two types of GPU", lambda node: len(node.gpu_types) > 1)
+
     def node_with_gres(self, name: str) -> Node:
         return self.node_with(f"the GRES {name}", lambda node: count_of(node.resources, name))
 
@@ -91,10 +94,6 @@ class Scope:
             if value and partition.state == "up" and any(node.gpu_count for node in self.cluster.nodes_of(partition)):
                 return partition.name, value
         raise NotApplicable(f"{setting} is not set for partition {self.partition.name}")
-
-    def only(self, *nodes: Node) -> str:
-        """A value for --exclude that leaves just these nodes."""
-        return hostlist.fold(set(hostlist.expand(self.partition.nodes)) - {node.name for node in nodes})
 
     def confine(self, submission: Submission, as_typed: bool = False) -> Submission:
         """The submission with the run's partition, account and so on, and with what the site's policy demands."""

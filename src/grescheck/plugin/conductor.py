@@ -19,7 +19,7 @@ from grescheck.jobs.target import Target
 from grescheck.model.evidence import Outcome
 from grescheck.model.job import Job
 from grescheck.plugin import planning, selection
-from grescheck.plugin.console import Console
+from grescheck.plugin.console import Console, wait_showing
 from grescheck.plugin.declarations import RUN
 from grescheck.plugin.recorder import Recorder
 from grescheck.plugin.reports import blank_result, explained, restate
@@ -147,7 +147,7 @@ class Conductor:
             awaited = {item: _send(pool, plan) for item, plan in order}
             for item, following in zip(session.items, [*session.items[1:], None]):
                 future = awaited.pop(item)
-                self.work = self.console.wait(future, pool.progress) if future else Work(error=plans[item].obstacle)
+                self.work = wait_showing(future, pool.progress, self.console.line) if future else Work(error=plans[item].obstacle)
                 self._in_pool = plans[item].action is not None
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
                 if session.shouldfail or session.shouldstop:

@@ -24,6 +24,24 @@ if TYPE_CHECKING:
 _LOG_PROGRESS_EVERY = 10  # seconds, where there is no terminal
 
 
+def wait_showing(future: futures.Future[Work], progress: Callable[[], str], log: Callable[[str], None]) -> Work:
+    """On a terminal the progress shows after the cursor, and is wiped again."""
+    on_terminal, logged, shown = sys.stdout.isatty(), time.monotonic(), False
+    try:
+        while not futures.wait([future], timeout=1).done:
+            if on_terminal:
+                # Saves the cursor, and writes without wrapping.
+                print(f"\x1b7\x1b[?7l\x1b[K [jobs: {text.printable(progress())}]\x1b[?7h\x1b8", end="", flush=True)
+                shown = True
+            elif time.monotonic() - logged > _LOG_PROGRESS_EVERY:
+                log(f"waiting for jobs: {progress()}")
+                logged = time.monotonic()
+    finally:
+        with contextlib.suppress(OSError):
+            print("\x1b[K" * shown, end="", flush=shown)
+    return future.result()
+
+
 class Console:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -39,23 +57,6 @@ class Console:
             if self._reporter:
                 self._reporter.write_line(text.printable(line), **markup)
                 self._reporter.flush()
-
-    def wait(self, future: futures.Future[Work], progress: Callable[[], str]) -> Work:
-        """On a terminal the progress shows after the cursor, and is wiped again."""
-        on_terminal, logged, shown = sys.stdout.isatty(), time.monotonic(), False
-        try:
-            while not futures.wait([future], timeout=1).done:
-                if on_terminal:
-                    # Saves the cursor, and writes without wrapping.
-                    print(f"\x1b7\x1b[?7l\x1b[K [jobs: {text.printable(progress())}]\x1b[?7h\x1b8", end="", flush=True)
-                    shown = True
-                elif time.monotonic() - logged > _LOG_PROGRESS_EVERY:
-                    self.line(f"waiting for jobs: {progress()}")
-                    logged = time.monotonic()
-        finally:
-            with contextlib.suppress(OSError):
-                print("\x1b[K" * shown, end="", flush=shown)
-        return future.result()
 
     def plan(self, plans: dict[pytest.Item, Plan], target: Target) -> None:
         rows: dict[str, tuple[int, int]] = {}  # jobs and GPU-minutes

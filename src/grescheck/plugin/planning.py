@@ -80,6 +80,7 @@ def _plan(item: pytest.Item, scope: Scope, sweep: Sweep) -> Plan:
         marker = item.get_closest_marker("scenario")
         return Plan(action=_body(item, scope, sweep), launcher=given["bench"], own_jobs=marker.args[0] if marker else 1)
     if "swept_node" in given:
+        CONS_TRES.require(scope)
         return Plan(submission_for(scope, given["swept_node"], sweep), _body(item, scope, sweep))
     return Plan()
 

@@ -61,7 +61,7 @@ def describe(result: Result) -> str:
     for at, finding in enumerate(shown):
         if not at or finding.rule != shown[at - 1].rule:
             lines.append(f"promise:   {finding.promise}  [{', '.join(filter(None, (finding.rule, finding.source)))}]")
-        lines += _finding_lines(finding)
+        lines += finding_lines(finding)
     if len(result.findings) > len(shown):
         lines.append(f"... and {len(result.findings) - len(shown)} more, in run.json")
     for job in result.jobs:
@@ -69,7 +69,7 @@ def describe(result: Result) -> str:
     return printable("\n".join(filter(None, lines)))
 
 
-def _finding_lines(finding: Finding) -> list[str]:
+def finding_lines(finding: Finding) -> list[str]:
     where = [f"node {finding.node}"] * bool(finding.node) + [f"job {finding.job_id}"] * bool(finding.job_id)
     where += [f"known as {finding.excused_by}"] * bool(finding.excused_by)
     actual = finding.actual.replace("\n", "\n" + " " * 12)

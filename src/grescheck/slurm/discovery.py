@@ -52,6 +52,14 @@ def discover_nodes(client: Client, name: str = "") -> tuple[Node, ...]:
     return parse_nodes(text)
 
 
+def not_modelled(client: Client) -> list[str]:
+    """The settings in use that can change what a job gets, and that a site file has no key for."""
+    config = parse_config(client.output("scontrol", "show", "config"))
+    keys = ("CliFilterPlugins", "Prolog", "Epilog", "TaskProlog", "PrologSlurmctld", "TopologyPlugin", "LaunchParameters")
+    used = {key: value for key, value in config.items() if key.partition("[")[0] in keys and _keywords(value)}
+    return [f"{key}={value}" for key, value in used.items() if not re.fullmatch("topology/(none|default|flat)", value)]
+
+
 def reservation_nodes(client: Client, name: str) -> frozenset[str]:
     done = client.run("scontrol", "show", "reservation", name)
     if done.returncode or "ReservationName=" not in done.stdout:
@@ -64,7 +72,7 @@ def reservation_nodes(client: Client, name: str) -> frozenset[str]:
 
 
 def parse_config(text: str) -> dict[str, str]:
-    return dict(re.findall(r"^(\w+) *= ?(.*?) *$", text, re.MULTILINE))
+    return dict(re.findall(r"^([\w\[\]]+) *= ?(.*?) *$", text, re.MULTILINE))
 
 
 def parse_settings(config: dict[str, str]) -> Settings:

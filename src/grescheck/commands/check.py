@@ -1,0 +1,89 @@
+"""`grescheck check`: runs one request with the probe in place of a program, and shows every rule's verdict."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from grescheck.errors import ExitCode, UsageError
+from grescheck.files import read_text
+from grescheck.jobs.interrupts import uninterrupted
+from grescheck.jobs.pool import Pool
+from grescheck.jobs.target import target_from
+from grescheck.model.batchscript import directives
+from grescheck.model.job import Job
+from grescheck.model.options import parse_components
+from grescheck.model.submission import Submission
+from grescheck.plugin.console import wait_showing
+from grescheck.results import text
+from grescheck.results.record import Result, Verdict
+from grescheck.results.verdicts import Assessor, known_defects
+from grescheck.rules.admission import admit
+from grescheck.rules.judge import judge
+from grescheck.rules.outcome import what_happened
+from grescheck.rules.registry import listed
+
+
+def main(options: argparse.Namespace) -> int:
+    submission, withheld = _submission(options)
+    with target_from(options) as target:
+        print(f"grescheck: checking {target.label}")
+        pool = Pool(target)
+        try:
+            future = pool.job(target.scope.confine(submission, as_typed=True))
+            work = wait_showing(future, pool.progress, lambda line: print(line, file=sys.stderr))
+        finally:
+            with uninterrupted():
+                pool.close()
+    assessor = Assessor(known_defects(), sandbox_command=target.sandbox_command)
+    result = assessor.assess(Result(id="check", verdict=Verdict.PASS), work.jobs, work.error)
+    lines = [f"withheld:  {' '.join(withheld)}"] * bool(withheld)
+    lines += [line for job in work.jobs for line in (*_account(job), "", *_verdicts(job, result))]
+    lines += [f"known defect {each.id}: {each.title}\n  workaround: {each.workaround}" for each in assessor.excuses.values()]
+    lines += [f"reproduce: {job.reproducer}" for job in result.jobs if result.findings]
+    verdict, code = "the cluster kept its promises", ExitCode.OK
+    if result.findings:
+        verdict, code = "the cluster broke a promise" + " in a known way" * (result.verdict is Verdict.KNOWN), ExitCode.FAILED
+    elif result.verdict is not Verdict.PASS:
+        verdict = f"no evidence: {result.reason}"
+        code = ExitCode.INTERNAL_ERROR if result.is_our_error else ExitCode.INCONCLUSIVE
+    print(text.printable("\n".join([*lines, *filter(None, [pool.left_behind]), f"grescheck: {verdict} on {target.label}"])))
+    return code
+
+
+def _submission(options: argparse.Namespace) -> tuple[Submission, list[str]]:
+    if bool(options.script) == bool(options.rest):
+        raise UsageError("give either a batch script, or Slurm's options after --, as in: grescheck check -- --gpus=2")
+    words = options.rest or directives(read_text(Path(options.script)), options.script)
+    components, withheld = parse_components(words)
+    # An array's elements are all alike.
+    withheld += [f"--array={each.array}" for each in components if each.array]
+    launcher = options.launcher or ("sbatch" if options.script else "srun")
+    return Submission(tuple(each.but(array=None) for each in components), launcher), withheld
+
+
+def _account(job: Job) -> Iterator[str]:
+    admission = admit(job.requests, job.cluster)
+    yield f"asked:     {job.submission}"
+    yield f"promised:  it {admission.decision.value}: {admission.reason}"
+    yield f"outcome:   {what_happened(job)}"
+    for part in (part for part in job.parts if job.ran):
+        record = part.allocation
+        totals = ", ".join(f"{name}={value}" for name, value in record.tres.items())
+        yield f"granted:   job {record.job_id} in partition {record.partition}: {totals}"
+        for node in part.nodes:
+            gres = ", ".join(f"{item} at index {listed(item.indexes)}" if item.indexes else str(item) for item in node.gres if item.count)
+            yield f"  {node.name}: {node.cpus} CPU(s), {node.memory}M, {gres or 'no GRES'}"
+            yield from (f"    task {task.rank} sees {listed(task.devices)}" for task in part.tasks_on(node))
+
+
+def _verdicts(job: Job, result: Result) -> Iterator[str]:
+    judgement = judge(job)
+    yield from (f"pass      {rule.id:26} {rule.promise}" for rule in judgement.kept)
+    unmodelled = " ".join(option for request in job.requests for option in request.unmodelled)
+    yield from (f"unjudged  {rule.id:26} because we do not model {unmodelled}" for rule in judgement.unjudged)
+    for finding in result.findings:
+        yield f"{'KNOWN' if finding.excused_by else 'FAIL':9} {finding.rule:26} {finding.promise}  [{finding.source}]"
+        yield from (f"        {line}" for line in text.finding_lines(finding))

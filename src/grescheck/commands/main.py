@@ -1,0 +1,102 @@
+"""The `grescheck` command. Each subcommand is imported only when it runs, so that --help is quick."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from grescheck import __version__, arguments
+from grescheck.errors import ExitCode, GrescheckError
+
+_FORMATS = ("text", "markdown", "json", "html")
+_EXIT_CODES = "exit codes: 0 passed, 1 failed, 2 interrupted, 3 our own error, 4 usage, 5 nothing selected, 10 inconclusive"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(ExitCode.USAGE, f"{self.prog}: {message}; see {self.prog} --help\n")
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if words is None else words)
+    parser = _parser()
+    split = words.index("--") if "--" in words else len(words)
+    options, unknown = parser.parse_known_args(words[:split])
+    options.rest = words[split + 1 :] if "--" in words else None
+    if options.command in ("run", "upgrade"):
+        options.pytest = unknown + (options.rest or [])
+    elif unknown or (options.rest and options.command not in ("sandbox", "check")):
+        hint = " (Slurm's options go after --)" * (options.command == "check")
+        parser.error(f"unrecognized arguments: {' '.join(unknown or options.rest)}{hint}")
+    from grescheck.jobs.interrupts import interruptible
+
+    try:
+        with interruptible():
+            return int(importlib.import_module(f"grescheck.commands.{options.command}").main(options))
+    except GrescheckError as error:
+        print(f"grescheck: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        with contextlib.suppress(OSError):
+            print("grescheck: interrupted", file=sys.stderr)
+        return ExitCode.INTERRUPTED
+    except Exception:  # Python's own exit code, 1, would read as a failed check
+        sys.excepthook(*sys.exc_info())
+        return ExitCode.INTERNAL_ERROR
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="grescheck", description="Checks that Slurm allocates GPUs as its manual promises.", epilog=_EXIT_CODES)
+    parser.add_argument("--version", action="version", version=f"grescheck {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, epilog: str = _EXIT_CODES) -> arguments.Add:
+        return commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False).add_argument
+
+    add = command("run", "run the checks", f"pytest's own options work too: -k, -m, -x, -v, --lf. {_EXIT_CODES}")
+    arguments.add_run_options(add)
+    add("--strict", action="store_true", help="count known defects and waivers as failures")
+
+    add = command("sandbox", "a shell on a private Slurm cluster with fake GPUs, or one command after --", "")
+    arguments.add_sandbox_options(add)
+
+    add = command("check", "judge one request: a batch script, or Slurm's options after --")
+    add("script", nargs="?", help="a batch script; only its #SBATCH lines are used")
+    add("--launcher", choices=("srun", "sbatch", "salloc"), help="default: srun, or sbatch for a script")
+    arguments.add_target_options(add)
+    arguments.add_job_options(add)
+
+    arguments.add_target_options(command("inventory", "print a site file that describes the cluster"))
+
+    add = command("compare", "sort the checks of two runs by what changed")
+    add("old", help="a results folder, or its run.json")
+    add("new", help="the same, for the later run")
+    add("--format", choices=_FORMATS, default="text", help="default: text")
+
+    add = command("upgrade", "rehearse an upgrade in the sandbox", f"pytest's -k and -m narrow the checks. {_EXIT_CODES}")
+    add("--from", dest="old", required=True, metavar="RELEASE|PREFIX", help="the Slurm that runs today")
+    add("--to", dest="new", required=True, metavar="RELEASE|PREFIX", help="the Slurm to move to")
+    add("--layout", metavar="NAME|FILE", help="a shipped layout, or the site file to build a twin of")
+    add("--out", metavar="DIR", help="where both runs and their comparison go")
+    add("--format", choices=_FORMATS, default="text", help="default: text")
+
+    add = command("matrix", "run releases x layouts x selections from a file")
+    add("file", help="see config/nightly.toml")
+    add("--out", metavar="DIR", help="where the table, junit.xml and each cell's results go")
+
+    add = command("explore", "generate requests, and search for defects that nobody has listed")
+    arguments.add_target_options(add, default="sandbox")
+    arguments.add_job_options(add)
+    add("--seed", type=arguments.whole_number(0, 2**63), metavar="N", help="repeat an earlier search")
+    add("--max-examples", type=arguments.whole_number(1, 10**6), default=200, metavar="N", help="default: 200")
+    add("--max-seconds", type=arguments.seconds, default=1800, metavar="SECONDS", help="default: 1800")
+    add("--strict", action="store_true", help="shrink and report known defects too, and fail on them")
+    add("--out", metavar="DIR", help="where the findings go")
+
+    add = command("cleanup", "cancel the jobs that a killed run left behind")
+    add("--dry-run", action="store_true", help="only list them")
+    return parser

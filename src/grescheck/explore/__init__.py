@@ -1,0 +1,1 @@
+"""The search for defects: generated requests, shrinking and reports."""
