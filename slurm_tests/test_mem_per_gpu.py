@@ -162,7 +162,7 @@ def test_with_exclusive(job):
 
 
 @cases(
-    two_components=heterogeneous(Request(gpus=1, mem_per_gpu=300), Request(nodes=1, gpus=2, mem_per_gpu=450)),
+    two_components=heterogeneous(Request(gpus=1, mem_per_gpu=450), Request(nodes=1, gpus=2, mem_per_gpu=300)),
     large_second_component=heterogeneous(Request(gres="gpu:2", mem_per_gpu=110), Request(gres="gpu:1", mem_per_gpu=2500)),
     smoke=["two_components"],
 )

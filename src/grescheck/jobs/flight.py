@@ -13,16 +13,17 @@ from msgspec.structs import replace
 from grescheck.errors import GrescheckError, NoEvidence
 from grescheck.jobs.lanes import Lane
 from grescheck.model import hostlist
-from grescheck.model.evidence import Allocation, Evidence, Outcome
+from grescheck.model.evidence import Allocation, Evidence, Outcome, Step
 from grescheck.model.job import Job
+from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission
 from grescheck.rules.admission import Decision, admit
-from grescheck.slurm import messages, observers
+from grescheck.slurm import messages, observers, probe
 from grescheck.slurm.client import user_name
 from grescheck.slurm.jobrecord import show_job
 from grescheck.slurm.launchers import BatchLaunch, Launch, PipedLaunch, Ticket
-from grescheck.slurm.queue import Entry
+from grescheck.slurm.queue import Entry, step_count
 from grescheck.slurm.transcript import evidence_of
 
 _MAX_SENDS_IN_OUTAGES = 4
@@ -94,7 +95,7 @@ class Flight:
 
     def finish(self, job: Job) -> Job:
         """Lets a job that is holding end, and returns it with all that it printed."""
-        if not job.ran or self.is_over:
+        if not job.ran or self.is_over or not self.launch.has_reported:
             return job
         self.end("success")
         evidence = evidence_of(self.launch, job.evidence.allocations)
@@ -112,7 +113,7 @@ class Flight:
             self.launch.release(fail=how == "failure")
         deadline = time.monotonic() + _EXIT_PATIENCE
         # salloc outlives its allocation, and sbatch leaves no process to wait for.
-        while self.launch.status is None and (how != "scancel" or self.submission.launcher == "srun"):
+        while self.launch.status is None and (how in ("success", "failure") or self.submission.launcher == "srun"):
             self._lane.pause(0)
             self.launch.poll(0.1)
             if time.monotonic() > deadline:
@@ -233,24 +234,34 @@ class Flight:
         pending = [entry for entry in entries if entry.state == "PENDING"]
         if isinstance(self.launch, BatchLaunch) and (over := next((each for each in entries if each.is_over), None)):
             return self._explain_early_end(over)
+        evidence = None
         if entries and all(entry.state == "RUNNING" for entry in entries):
-            self._while_running(entries, now)
-        elif pending and (evidence := self._while_pending(pending, until_pending, on_idle_cluster, now)):
-            return evidence
-        if now > self._deadline:
+            evidence = self._while_running(entries, now)
+        elif pending:
+            evidence = self._while_pending(pending, until_pending, on_idle_cluster, now)
+        if not evidence and now > self._deadline:
             if self._running_since:
                 raise NoEvidence(f"the job started on {hostlist.fold(self.nodes)} and never reported: {self._said()}")
             state = self.waiting_for or (entries[0].state if entries else self._said())
             raise QueueTimeout(f"the job did not start within --queue-timeout={self._timing.queue_timeout:g}: {state}")
-        return None
+        return evidence
 
-    def _while_running(self, entries: list[Entry], now: float) -> None:
+    def _while_running(self, entries: list[Entry], now: float) -> Evidence | None:
         self.waiting_for = ""
         if self._running_since is None:
             self._running_since, self._deadline = now, now + self._timing.running
         elif isinstance(self.launch, BatchLaunch) and not self.launch.shares_files:
             leaders = [each for each in self._record(self.launch.job_id) if not each.het_offset]
             self.launch.collect({each.array_task: (each.job_id, each.batch_host) for each in leaders})
+        elif self.submission.launcher == "srun" and not probe.job_id_in(self.launch.output):
+            if any(entry.reason == "Prolog" for entry in entries):
+                self._running_since = now
+            # srun waits for ever for a step that its own job cannot hold, and --immediate would also bound the queue.
+            elif now - self._running_since > self._ticket.step_patience and step_count(self._lane.client, entries) < len(entries):
+                said = f"{self.launch.messages}\nerror: no step was created in {self._ticket.step_patience} s"
+                allocations = self._record(min(entry.job_id for entry in entries))
+                return Evidence(Outcome.RAN, allocations, (Step(Request(), 1, (), said),) * len(allocations), messages=said)
+        return None
 
     def _while_pending(self, pending: list[Entry], until_pending: bool, on_idle_cluster: bool, now: float) -> Evidence | None:
         reason = self.waiting_for = next((entry.reason for entry in pending if entry.reason != "None"), "None")

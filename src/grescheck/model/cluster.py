@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Annotated, Optional
 
 from msgspec import Meta, Struct
@@ -100,6 +101,9 @@ class Node(Struct, frozen=True, omit_defaults=True, kw_only=True):
         used = parse_gres(self.used_gres)
         shared = {index for item in used if item.name in SHARES_OF_A_GPU for index in item.indexes}
         return max(0, self.gpu_count - count_of(used) - len(shared))
+
+    def sockets_of(self, cpu_ids: Iterable[int]) -> set[int]:
+        return {cpu // max(1, self.total_cpus // self.sockets) for cpu in cpu_ids}
 
     def what_is_free(self) -> Node:
         used = parse_gres(self.used_gres)

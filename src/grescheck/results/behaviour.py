@@ -11,9 +11,11 @@ from grescheck.model.job import Job, Part
 from grescheck.model.units import round_up
 from grescheck.rules.room import cpus_per_gpu, memory_defaults
 
+FATAL = " (fatal)"  # shown, but only the wording of a refusal
+
 
 def behaviour_of(job: Job) -> dict[str, str]:
-    behaviour = {"outcome": job.evidence.outcome.value}
+    behaviour = {"outcome": job.evidence.outcome.value + FATAL * ("fatal:" in job.evidence.messages and job.refused)}
     for at, part in enumerate(job.parts):
         prefix = f"part {at}: " if len(job.parts) > 1 else ""
         described = _granted(part) if part.nodes else {}
@@ -83,7 +85,7 @@ def _step(step: Step) -> str:
     if step.ran:
         cpus = f" and {_each(task.number('SLURM_CPUS_ON_NODE') or 0 for task in step.tasks)} CPU(s)" * bool(step.request.cpus_per_gpu)
         return f"{len(step.tasks)} task(s), each seeing {_each(len(task.devices) for task in step.tasks)} GPU(s){cpus}"
-    return "fatal" if "fatal:" in step.messages else "cannot start"
+    return "cannot start" + FATAL * ("fatal:" in step.messages)
 
 
 def _each(values: Iterable[int | Fraction]) -> str:

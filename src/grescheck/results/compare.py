@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from grescheck.errors import ExitCode
 from grescheck.model.cluster import Cluster
+from grescheck.results.behaviour import FATAL
 from grescheck.results.record import Excuse, Result, Run, Verdict
 
 
@@ -106,8 +107,8 @@ def _behaviour_changes(old: Result, new: Result) -> Iterator[str]:
     if Verdict.INCONCLUSIVE not in (old.verdict, new.verdict):
         for before, after in zip(old.jobs, new.jobs):
             was, now = before.behaviour, after.behaviour
-            keys = ["outcome"] if was["outcome"] != now["outcome"] else [key for key in was if key in now]
-            yield from (f"{key}: {was[key]} -> {now[key]}" for key in keys if was[key] != now[key])
+            keys = [key for key in was if key in now and was[key].removesuffix(FATAL) != now[key].removesuffix(FATAL)]
+            yield from (f"{key}: {was[key]} -> {now[key]}" for key in (["outcome"] if "outcome" in keys else keys))
 
 
 def _caveats(old: Run, new: Run) -> Iterator[str]:

@@ -73,7 +73,9 @@ def per_socket(part: Part) -> Claims:
     """--gpus-per-socket gives the job that many on each socket that it uses."""
     for item in part.request.per_socket:
         for node in part.nodes:
-            least = item.count * (part.request.sockets_per_node or 1)
+            # --sockets-per-node only chooses nodes; the job's CPUs may lie on fewer sockets.
+            used = part.cluster.node(node.name).sockets_of(node.cpu_ids)
+            least = item.count * min(part.request.sockets_per_node or 1, len(used))
             alone = len(part.request.all_gres) == len(part.request.per_socket) and not part.takes_whole_nodes
             most = item.count * part.cluster.node(node.name).sockets if alone else None
             yield between(least, most, count_of(node.gres, GPU, item.type), "{} GPU(s)", node.name)

@@ -106,7 +106,7 @@ def beside_gpus(part: Part) -> Claims:
         for node in part.nodes:
             offered = part.cluster.node(node.name)
             if offered.has_affinity and node.gpu_count:
-                sockets = {cpu // (offered.total_cpus // offered.sockets) for cpu in node.cpu_ids}
+                sockets = offered.sockets_of(node.cpu_ids)
                 held = {item.type for item in node.gres if item.count}
                 attached = {each for item in offered.gpus if item.type in held or None in held for each in item.sockets}
                 expected = f"CPUs on at most {node.gpu_count} of sockets {listed(sorted(attached))}"

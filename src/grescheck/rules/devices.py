@@ -90,6 +90,7 @@ def unbound(part: Part) -> Claims:
             yield from (_count(task, min(least, node.gpu_count), node.gpu_count) for task in part.tasks_on(node))
         return
     exact = part.cluster.has(Feature.EXCLUSIVE_STEP_GETS_WHAT_WAS_ASKED) and not request.names_gpus_per_node_twice
+    exact = exact and not request.per_socket  # whole nodes have every socket
     asked = count_of(request.per_node) if exact else 0
     for node in part.nodes:
         yield from (_count(task, asked or 1, asked or node.gpu_count) for task in part.tasks_on(node))

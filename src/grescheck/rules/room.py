@@ -92,7 +92,7 @@ class Fit:
             if self.strict and (fixed not in (0, needed) or (node.has_affinity and per_socket > available // node.sockets)):
                 return range(0)
             if not (self.strict or fixed):
-                return range(needed, available + 1)
+                return range(per_socket, available + 1)
             fixed = fixed or needed
         if fixed:
             return range(fixed, min(fixed, available) + 1)

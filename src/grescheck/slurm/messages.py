@@ -39,7 +39,7 @@ POLICY = _any_of(
 DISTURBANCE = _any_of(
     OUTAGE.pattern,
     r"CANCELLED AT",
-    "has been revoked",
+    r"\A(?![\s\S]*allocate failed)[\s\S]*has been revoked",  # salloc says so of a refusal too
     "Force Terminated",
     "Job step aborted",
     "Job/step already completing",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from dataclasses import dataclass
@@ -56,6 +57,13 @@ def parse_entry(line: str) -> Entry | None:
         return None
     nodes = hostlist.expand(match["nodes"].partition(">")[0].replace("(null)", ""))
     return Entry(match["id"], match["name"][1:-1], match["state"], match["reason"][1:-1], nodes)
+
+
+def step_count(client: Client, entries: list[Entry]) -> int:
+    """How many of these jobs have a step of their own."""
+    ids = ",".join(str(entry.job_id) for entry in entries)
+    text = client.output("squeue", "--all", "--noheader", "--steps", f"--jobs={ids}", "--format=%i")
+    return len(re.findall(r"^[\d+_]+\.\d", text, re.MULTILINE))
 
 
 class Queue:

@@ -16,9 +16,10 @@ _PROMPT = "grescheck> "
 class TerminalLaunch(Launch):
     def start(self) -> None:
         is_srun = self.submission.launcher == "srun"
-        arguments = [*self._arguments("--export=ALL", "--pty"), "/bin/sh"] if is_srun else self._arguments()
+        # Not the user's own shell, whose start-up files and history are none of our business.
+        arguments = [*self._arguments(*("--export=ALL", "--pty") * is_srun), "/bin/sh"]
         self._to_type = f'eval "${"GRESCHECK_PROBE" if is_srun else "GRESCHECK_SCRIPT"}"'
-        shell = {"SHELL": "/bin/sh", "PS1": _PROMPT, "ENV": os.devnull, "HISTFILE": os.devnull, "TERM": "dumb"}
+        shell = {"PS1": _PROMPT, "ENV": os.devnull, "HISTFILE": os.devnull, "TERM": "dumb"}
         program, *rest = self.client.command(arguments)
         try:
             self._child = pexpect.spawn(
