@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,10 +20,12 @@ DEFAULT_ACCOUNT = "everyone"
 def start_database(isolation: Isolation, mariadbd: Path, environment: Mapping[str, str]) -> None:
     folder = isolation.folder / "accounting"
     (folder / "data").mkdir(parents=True)
-    # Without grant tables there is nothing to install. The network keeps others out, and the data is thrown away.
+    (folder / "init.sql").write_text(_procedures_table(mariadbd))
+    # Without grant tables there is little to install. The network keeps others out, and the data is thrown away.
     options = {
         "datadir": folder / "data",
         "tmpdir": folder,
+        "init-file": folder / "init.sql",
         "socket": folder / "mariadb.socket",
         "log-error": folder / "mariadb.log",
         "user": user_name(),
@@ -37,6 +40,14 @@ def start_database(isolation: Isolation, mariadbd: Path, environment: Mapping[st
     command = [str(mariadbd), *flags, *(f"--{name}={value}" for name, value in options.items())]
     isolation.start_daemons(f"{shlex.join(command)} &", environment)
     wait_until((folder / "mariadb.socket").exists, "database", folder)
+
+
+def _procedures_table(mariadbd: Path) -> str:
+    """Associations inherit through a stored procedure. MariaDB ships the definition of the table that holds it."""
+    for script in sorted(mariadbd.resolve().parent.parent.glob("share/m*/m*_system_tables.sql")):
+        if statement := re.search(r"^CREATE TABLE IF NOT EXISTS proc .*", script.read_text(errors="replace"), re.MULTILINE):
+            return f"CREATE DATABASE IF NOT EXISTS mysql;\nUSE mysql;\n{statement[0]}\n"
+    raise UsageError(f"cannot find the system tables of {mariadbd}; install MariaDB's server package")
 
 
 def start_slurmdbd(isolation: Isolation, configuration: Configuration, munge_socket: Path, client: Client) -> None:
@@ -60,24 +71,21 @@ def start_slurmdbd(isolation: Isolation, configuration: Configuration, munge_soc
     file = configuration.folder / "slurmdbd.conf"
     file.touch(mode=0o600)
     file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-    isolation.start_daemons(f"{isolation.folder}/bin/slurmdbd -D &", client.variables())
+    # Newer MariaDB clients otherwise insist on TLS.
+    environment = client.variables({"MARIADB_TLS_DISABLE_PEER_VERIFICATION": "1"})
+    isolation.start_daemons(f"{isolation.folder}/bin/slurmdbd -D &", environment)
     wait_until(lambda: not client.run("sacctmgr", "show", "cluster").returncode, "slurmdbd", folder)
 
 
 def add_cluster(configuration: Configuration, client: Client) -> None:
-    """Before slurmctld starts: the cluster, and the user in each account and QOS."""
-    layout, cluster = configuration.layout, f"cluster={configuration.cluster_name}"
-    _change(client, "add", "cluster", configuration.cluster_name)
-    names = [qos.name for qos in layout.qos if qos.name != "normal"]
-    if names and configuration.copy == 0:  # a QOS belongs to the whole database
-        _change(client, "add", "qos", ",".join(names))
-    for account in dict.fromkeys((DEFAULT_ACCOUNT, *(each.name for each in layout.accounts))):
-        if account != "root":
-            _change(client, "add", "account", account, cluster)
-        default = [f"DefaultAccount={account}"] * (account == DEFAULT_ACCOUNT)
-        if (account, user_name()) != ("root", "root"):
-            qos = f"QOS={','.join(['normal', *names])}"
-            _change(client, "add", "user", user_name(), f"account={account}", cluster, qos, *default)
+    """Before slurmctld starts: the cluster, whose QOS every association inherits, and the user."""
+    name = configuration.cluster_name
+    qos = [each.name for each in configuration.layout.qos if each.name != "normal"]
+    if qos and configuration.copy == 0:  # a QOS belongs to the whole database
+        _change(client, "add", "qos", ",".join(qos))
+    _change(client, "add", "cluster", name, "DefaultQOS=normal", f"QOS={','.join(['normal', *qos])}")
+    if user_name() != "root":  # who has an account already
+        _add_user(configuration, client, DEFAULT_ACCOUNT)
 
 
 def add_limits(configuration: Configuration, client: Client) -> None:
@@ -85,10 +93,15 @@ def add_limits(configuration: Configuration, client: Client) -> None:
     for qos in configuration.layout.qos if configuration.copy == 0 else ():
         if limits := _limits(qos, "MaxTRESPerJob", "MaxTRESPerUser"):
             _change(client, "modify", "qos", qos.name, "set", *limits)
-    mine = ("modify", "user", "where", f"name={user_name()}", f"cluster={configuration.cluster_name}")
     for account in configuration.layout.accounts:
-        if limits := _limits(account, "MaxTRESPerJob", "GrpTRES"):
-            _change(client, *mine, f"account={account.name}", "set", *limits)
+        if account.name not in ("root", DEFAULT_ACCOUNT):
+            _add_user(configuration, client, account.name, *_limits(account, "MaxTRESPerJob", "GrpTRES"))
+
+
+def _add_user(configuration: Configuration, client: Client, account: str, *limits: str) -> None:
+    cluster = f"cluster={configuration.cluster_name}"
+    _change(client, "add", "account", account, cluster)
+    _change(client, "add", "user", user_name(), f"account={account}", cluster, *limits)
 
 
 def _limits(limit: GpuLimit, per_job: str, at_once: str) -> list[str]:

@@ -118,6 +118,7 @@ class PipedLaunch(Launch):
 
     def poll(self, seconds: float) -> None:
         assert self._process.stdout
+        status = self._process.poll()  # first, so that all it printed is read before it counts as ended
         watcher = select.poll()
         watcher.register(self._process.stdout, select.POLLIN)
         if watcher.poll(seconds * 1000):
@@ -126,8 +127,8 @@ class PipedLaunch(Launch):
                 self.output = self._received.decode(errors="replace")
                 return
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(seconds)
-        self.status = self._process.poll()
+                status = self._process.wait(seconds)
+        self.status = status
 
     def release(self, fail: bool = False) -> None:
         assert self._process.stdin
