@@ -69,7 +69,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             return metafunc.parametrize("swept_node", names)
         metafunc.parametrize("swept_node", [])
     if metafunc.definition.get_closest_marker("typical_requests"):
-        site = conductor.target.options.site if conductor else None
+        site = conductor and (conductor.target.options.site or conductor.target.layout)
         typical = {
             f"{launcher}-{each.name}": LaunchedCase(launcher, Submission(each.components))
             for each in (site.requests if site else ())

@@ -66,7 +66,7 @@ def start_slurmdbd(isolation: Isolation, configuration: Configuration, munge_soc
         "StorageHost": "127.0.0.1",
         "StoragePort": DATABASE_PORT,
         "StorageUser": "slurm",
-        **({"PluginDir": isolation.folder / "plugins"} if configuration.installation.plugins else {}),
+        **({"PluginDir": configuration.plugins} if configuration.plugins else {}),
     }
     file = configuration.folder / "slurmdbd.conf"
     file.touch(mode=0o600)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grescheck.model import hostlist
-from grescheck.model.cluster import Defaults, Node, Partition
+from grescheck.model.cluster import Cluster, Defaults, Node, Partition
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU
 from grescheck.model.site import Site
 from grescheck.model.release import Release
@@ -44,12 +44,17 @@ class Configuration:
         return f"{name}{self.copy}" if self.copy and self.layout.settings.accounting else name
 
     @property
+    def plugins(self) -> Path | None:
+        """A link with a name that slurm.conf can hold."""
+        return self.installation.plugins and self.sandbox_folder / f"plugins-{self.installation.release}"
+
+    @property
     def enforces(self) -> bool:
         return self.layout.settings.constrain_devices or self.layout.settings.constrain_ram_space
 
     def slurm_conf(self, munge_socket: Path) -> str:
         lines = [
-            *_assignments({**self._daemons(munge_socket), **self._allocation(), **self._accounting(munge_socket)}),
+            *_assignments({**self._daemons(munge_socket), **_allocation(self.layout), **self._accounting(munge_socket)}),
             *(" ".join(_assignments(self._node(node, number))) for number, node in enumerate(self.layout.nodes, 1)),
             *(" ".join(_assignments(_partition(partition))) for partition in self.layout.partitions),
         ]
@@ -92,7 +97,7 @@ class Configuration:
             "SlurmUser": user_name(),
             "SlurmdUser": user_name(),
             "AuthInfo": f"socket={munge_socket}",
-            "PluginDir": self.installation.plugins and self.sandbox_folder / "plugins",
+            "PluginDir": self.plugins,
             "StateSaveLocation": self.folder / "state",
             "SlurmctldPidFile": self.folder / "slurmctld.pid",
             "SlurmctldLogFile": self.folder / "slurmctld.log",
@@ -114,19 +119,6 @@ class Configuration:
             "TaskProlog": scripts.task_prolog and self.folder / "task_prolog",
         }
 
-    def _allocation(self) -> dict[str, object]:
-        settings = self.layout.settings
-        return {
-            "GresTypes": ",".join(dict.fromkeys(item.name for node in self.layout.nodes for item in node.resources)),
-            "SelectType": settings.select_type,
-            "SelectTypeParameters": settings.select_type_parameters,
-            "EnforcePartLimits": settings.enforce_part_limits,
-            "PreemptType": settings.preempt_type,
-            "PreemptMode": settings.preempt_type and "cancel",
-            "PriorityFlags": settings.priority_flags,
-            **_defaults(settings),
-        }
-
     def _accounting(self, munge_socket: Path) -> dict[str, object]:
         settings = self.layout.settings
         if not settings.accounting:
@@ -146,14 +138,7 @@ class Configuration:
             "NodeHostname": node.name,
             "NodeAddr": "127.0.0.1",
             "Port": self._port(number),
-            "CPUs": node.total_cpus,
-            "Sockets": node.sockets,
-            "CoresPerSocket": node.cores_per_socket,
-            "ThreadsPerCore": node.threads_per_core,
-            "RealMemory": node.memory,
-            "MemSpecLimit": node.reserved_memory,
-            "CoreSpecCount": node.reserved_cpus // node.cpus_per_core,
-            "Gres": re.sub(r"\(S:[^)]*\)", "", node.gres),
+            **_hardware(node),
         }
 
     def _gres_entries(self, node: Node) -> Iterator[dict[str, object]]:
@@ -179,6 +164,44 @@ class Configuration:
                 yield {"Name": item.name, "Count": item.count}
             elif item.name != GPU:
                 yield {"Name": item.name, "Type": item.type, "Count": item.count, "Flags": "CountOnly"}
+
+
+def allocation_lines(cluster: Cluster, partition_name: str | None) -> list[str]:
+    """The part of a slurm.conf that decides what a job in that partition gets."""
+    partition = cluster.partition(partition_name)
+    assert partition
+    lines = _assignments(_allocation(cluster))
+    for nodes in cluster.shapes_of(partition):
+        described = {"NodeName": hostlist.fold(node.name for node in nodes), **_hardware(nodes[0])}
+        lines.append(" ".join(_assignments(described)) + f"  # gres.conf has Cores=: {nodes[0].gres}" * nodes[0].has_affinity)
+    return [*lines, " ".join(_assignments(_partition(partition)))]
+
+
+def _allocation(cluster: Cluster) -> dict[str, object]:
+    settings = cluster.settings
+    return {
+        "GresTypes": ",".join(dict.fromkeys(item.name for node in cluster.nodes for item in node.resources)),
+        "SelectType": settings.select_type,
+        "SelectTypeParameters": settings.select_type_parameters,
+        "EnforcePartLimits": settings.enforce_part_limits,
+        "PreemptType": settings.preempt_type,
+        "PreemptMode": settings.preempt_type and "cancel",
+        "PriorityFlags": settings.priority_flags,
+        **_defaults(settings),
+    }
+
+
+def _hardware(node: Node) -> dict[str, object]:
+    return {
+        "CPUs": node.total_cpus,
+        "Sockets": node.sockets,
+        "CoresPerSocket": node.cores_per_socket,
+        "ThreadsPerCore": node.threads_per_core,
+        "RealMemory": node.memory,
+        "MemSpecLimit": node.reserved_memory,
+        "CoreSpecCount": node.reserved_cpus // node.cpus_per_core,
+        "Gres": re.sub(r"\(S:[^)]*\)", "", node.gres),
+    }
 
 
 def _partition(partition: Partition) -> dict[str, object]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import os
+import re
 import secrets
+import shutil
 import threading
 from pathlib import Path
+from typing import Callable
 
 from msgspec.structs import asdict
 
@@ -59,12 +63,7 @@ class Sandbox:
                 if configuration.copy == 0:
                     accounting.start_slurmdbd(self._isolation, configuration, self._munge_socket(self.folder), client)
                 accounting.add_cluster(configuration, client)
-        # A slurmd that finds no controller waits a second before it tries again.
-        self._isolation.start_daemons("slurmctld -D &", client.variables())
-        log = configuration.folder / "slurmctld.log"
-        wait_until(lambda: log.exists() and b"Running as primary" in log.read_bytes(), "controller", self.folder)
-        self._start_nodes(configuration, client)
-        wait_until(lambda: self._nodes_are_idle(client), "nodes", configuration.folder)
+        self._start_daemons(configuration, client)
         if self._mariadbd:
             with self._database_lock:
                 accounting.add_limits(configuration, client)
@@ -75,12 +74,42 @@ class Sandbox:
                 client.output("scontrol", "update", f"NodeName={node.name}", f"State={state}", reason)
         return client
 
-    def _prepare(self) -> None:
+    def upgrade(self, installation: Installation, while_stopped: Callable[[Path], None]) -> None:
+        """Restarts the first copy's daemons from another Slurm, on the same state. Its jobs run on meanwhile."""
+        configuration = Configuration(self.layout, self.installation, self.folder, 0)
+        client = Client(self._environment(configuration), self._isolation.client_prefix)
+        pid_files = [configuration.folder / "slurmctld.pid", *configuration.folder.glob("nodes/*/slurmd.pid")]
+        self._isolation.stop_daemons([*pid_files, *self.folder.glob("accounting/slurmdbd.pid")])
+        while_stopped(configuration.folder / "state")
+        self.installation = installation
+        configuration = dataclasses.replace(configuration, installation=installation)
+        self._link_programs()
+        self._write_configuration(configuration, configuration.folder, self._munge_socket(self.folder))
+        (configuration.folder / "slurmctld.log").rename(configuration.folder / "slurmctld.before")
+        if self._mariadbd:
+            accounting.start_slurmdbd(self._isolation, configuration, self._munge_socket(self.folder), client)
+        self._start_daemons(configuration, client)
+
+    def _start_daemons(self, configuration: Configuration, client: Client) -> None:
+        # A slurmd that finds no controller waits a second before it tries again.
+        self._isolation.start_daemons("slurmctld -D &", client.variables())
+        log = configuration.folder / "slurmctld.log"
+        wait_until(lambda: log.exists() and b"Running as primary" in log.read_bytes(), "controller", self.folder)
+        self._start_nodes(configuration, client)
+        wait_until(lambda: self._nodes_are_up(client), "nodes", configuration.folder)
+
+    def _link_programs(self) -> None:
+        """A running slurmstepd keeps loading its own release's plugins, so each release has its own link."""
+        shutil.rmtree(self.folder / "bin", ignore_errors=True)
         (self.folder / "bin").mkdir()
         for name, program in self.installation.programs.items():
             (self.folder / "bin" / name).symlink_to(program)
-        if self.installation.plugins:
-            (self.folder / "plugins").symlink_to(self.installation.plugins)
+        plugins = Configuration(self.layout, self.installation, self.folder, 0).plugins
+        if plugins and self.installation.plugins and not plugins.exists():
+            plugins.symlink_to(self.installation.plugins)
+
+    def _prepare(self) -> None:
+        self._link_programs()
         key = self.folder / "munge.key"
         key.touch(mode=0o600)
         key.write_bytes(secrets.token_bytes(128))
@@ -125,16 +154,18 @@ class Sandbox:
                 # Such a build takes a credential that another node has decoded for a replay.
                 folder = configuration.folder / "nodes" / node.name
                 self._write_configuration(configuration, folder, self._munge_socket(folder))
-                lines.append(self._munged(folder))
+                lines += [self._munged(folder)] * (not self._munge_socket(folder).exists())
                 command = f"env SLURM_CONF={folder}/slurm.conf {command}"
             lines.append(f"{enforcement.confined(command, node, configuration) if configuration.enforces else command} &")
         script = configuration.folder / "start-nodes"
         script.write_text("\n".join(lines) + "\n")
         self._isolation.start_daemons(f". {script}", client.variables())
 
-    def _nodes_are_idle(self, client: Client) -> bool:
-        nodes = client.run("scontrol", "--oneliner", "show", "nodes").stdout
-        return nodes.count(" State=IDLE ") == len(self.layout.nodes)
+    def _nodes_are_up(self, client: Client) -> bool:
+        """Each has registered, from the release that is meant to run."""
+        lines = client.run("scontrol", "--all", "--oneliner", "show", "nodes").stdout.splitlines()
+        up = [line for line in lines if f" Version={self.installation.release}" in line and not re.search(r"State=(UNKNOWN|\S*\*)", line)]
+        return len(up) == len(self.layout.nodes)
 
     def _munged(self, folder: Path) -> str:
         """--force lets the socket stay in a folder that only this user can enter."""

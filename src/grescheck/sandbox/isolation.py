@@ -8,10 +8,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from grescheck.errors import GrescheckError, UsageError
+from grescheck.slurm.client import clean_environment
 
 _KEEPER = Path(__file__).with_name("keeper.py")
 _NAMESPACES_FORBIDDEN = (
@@ -60,6 +61,12 @@ class Isolation:
             )
         if status:
             raise GrescheckError(f"the sandbox did not start:\n{log.read_text(errors='replace')}")
+
+    def stop_daemons(self, pid_files: Sequence[Path]) -> None:
+        """With TERM, so that they save their state; a slurmd has been seen to hang on it, hence the KILL."""
+        for pid in [int(file.read_text()) for file in pid_files]:
+            wait = f"n=0; while kill -0 {pid} 2>/dev/null && [ $((n += 1)) -lt 200 ]; do sleep 0.05; done"
+            self.start_daemons(f"kill {pid}; {wait}; kill -9 {pid} 2>/dev/null || :", clean_environment())
 
     def close(self) -> None:
         if self._keeper.returncode is None:

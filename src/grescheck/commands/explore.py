@@ -1,0 +1,86 @@
+"""`grescheck explore`: searches for defects that nobody has listed."""
+
+from __future__ import annotations
+
+import argparse
+import secrets
+import sys
+import time
+from pathlib import Path
+
+from grescheck.errors import ExitCode, NoEvidence
+from grescheck.explore.bugreport import bug_report
+from grescheck.explore.generation import generate
+from grescheck.explore.search import Search
+from grescheck.jobs.interrupts import uninterrupted
+from grescheck.jobs.pool import Pool
+from grescheck.jobs.target import Target, target_from
+from grescheck.plugin.declarations import CONS_TRES
+from grescheck.results import folder
+from grescheck.results.record import Verdict
+from grescheck.results.text import printable
+from grescheck.results.verdicts import Assessor, known_defects
+
+_PROGRESS_EVERY = 5  # seconds
+
+
+def main(options: argparse.Namespace) -> int:
+    seed = secrets.randbelow(10**9) if options.seed is None else options.seed
+    with target_from(options) as target:
+        out = folder.make_folder(options.out, Path.cwd())
+        print(f"grescheck: exploring {target.label} with --seed {seed}", flush=True)
+        CONS_TRES.require(target.scope)
+        submissions = generate(target.scope, seed, options.max_examples)
+        assessor = Assessor(known_defects(), sandbox_command=target.sandbox_command)
+        pool = Pool(target)
+        search = Search(pool, assessor, options.max_seconds, lambda future: future.result())
+        try:
+            search.try_all(submissions, _Progress(search, len(submissions)))
+            for discovery in search.discoveries.values():
+                if options.strict or not discovery.is_known:
+                    print(f"shrinking a failure of {discovery.cause[0]}", file=sys.stderr, flush=True)
+                    search.shrink(discovery)
+        finally:
+            with uninterrupted():
+                pool.close()
+                _report(search, assessor, target, out)
+    counts = ", ".join(f"{count} {verdict.value}" for verdict, count in search.verdicts.most_common())
+    print(f"grescheck: {sum(search.verdicts.values())} of {len(submissions)} requests on {target.label}: {counts}")
+    if any(options.strict or not discovery.is_known for discovery in search.discoveries.values()):
+        return ExitCode.FAILED
+    if any(result.is_our_error for _, result in search.without_evidence):
+        return ExitCode.INTERNAL_ERROR
+    if search.without_evidence or not search.verdicts or pool.left_behind:
+        raise NoEvidence(pool.left_behind or "not every request gave evidence")
+    return ExitCode.OK
+
+
+class _Progress:
+    def __init__(self, search: Search, total: int) -> None:
+        self._search, self._total, self._shown = search, total, time.monotonic()
+
+    def __call__(self) -> None:
+        if time.monotonic() - self._shown > _PROGRESS_EVERY:
+            self._shown, verdicts = time.monotonic(), self._search.verdicts
+            done = sum(verdicts.values())
+            print(f"{done} of {self._total}: {verdicts[Verdict.FAIL]} new, {verdicts[Verdict.KNOWN]} known", file=sys.stderr, flush=True)
+
+
+def _report(search: Search, assessor: Assessor, target: Target, out: Path) -> None:
+    files: dict[str, str] = {}
+    lines = []
+    for discovery in sorted(search.discoveries.values(), key=lambda each: (not each.is_known, each.cause)):
+        rule, detail, is_known = discovery.cause
+        title = f"known {detail}: {assessor.excuses[detail].title}" if is_known else f"NEW {detail}".strip()
+        lines.append(f"{len(discovery.examples):5} x {rule}: {title}")
+        # A search that was cut short still reports what it has.
+        for submission, result in (discovery.minimal or dict(discovery.examples[: not is_known])).items():
+            name = f"{'known' if is_known else 'new'}-{len(files) + 1}-{rule}.md"
+            files[name] = bug_report(target.scope.cluster, rule, submission, result, target.is_sandbox)
+            finding = next(finding for finding in result.findings if finding.rule == rule)
+            lines += [f"        {submission}", f"          expected {finding.expected}; got {finding.actual}  ({out / name})"]
+    lines += [f"no evidence: {submission}: {result.reason}" for submission, result in search.without_evidence[:10]]
+    failing = [(each, submission) for each in search.discoveries.values() for submission, _ in each.examples]
+    files["failures.txt"] = "".join(f"{each.cause[0]}\t{each.cause[1] if each.is_known else 'new'}\t{submission}\n" for each, submission in failing)
+    folder.save(out, files)
+    print(printable("\n".join([*lines, f"findings: {out}"])))

@@ -1,0 +1,56 @@
+"""`grescheck matrix`: many sandbox runs, into one table, one JUnit file and one exit code."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Container
+from pathlib import Path
+
+from grescheck.commands.subrun import run_apart
+from grescheck.errors import ExitCode
+from grescheck.files import read_text
+from grescheck.jobs.interrupts import uninterrupted
+from grescheck.model.matrix import Cell, parse_matrix
+from grescheck.results import folder, text
+from grescheck.results.junit import junit
+from grescheck.results.record import Run
+from grescheck.sandbox import debian
+from grescheck.sandbox.layouts import shipped_layouts
+
+_WORST_FIRST = (ExitCode.FAILED, ExitCode.INTERNAL_ERROR, ExitCode.USAGE, ExitCode.NOTHING_SELECTED, ExitCode.INCONCLUSIVE)
+
+
+def main(options: argparse.Namespace) -> int:
+    path = Path(options.file)
+    matrix, cells = parse_matrix(read_text(path), str(path))
+    out = folder.make_folder(options.out, Path.cwd())
+    width = max(len(cell.name) for cell in cells)
+    runs: dict[str, Run] = {}
+    rows: list[str] = []
+    print(f"grescheck: {len(cells)} cell(s), each in a sandbox with fake GPUs", flush=True)
+    try:
+        for cell in cells:
+            arguments = [*_arguments(cell, path.parent), f"--repeat={matrix.repeat}", *["--strict"] * matrix.strict]
+            run = runs[cell.name] = run_apart(arguments, out / cell.name, matrix.cell_timeout)
+            rows.append(text.printable(f"{cell.name:{width}}  {text.headline(run):12}  {'; '.join([text.tally(run), *run.notes])}"))
+            print(rows[-1], flush=True)
+    finally:
+        for cell in cells[len(runs) :]:
+            runs[cell.name] = Run(grescheck="", started="", target=cell.name, sandbox=True)
+        with uninterrupted():
+            folder.save(out, {"junit.xml": junit(runs), "matrix.txt": "".join(f"{row}\n" for row in rows)})
+    codes = {run.exit_code for run in runs.values()}
+    good = sum(run.exit_code == ExitCode.OK for run in runs.values())
+    print(f"results: {out}\ngrescheck: {good} of {len(cells)} sandbox cell(s) passed")
+    return next((code for code in _WORST_FIRST if code in codes), ExitCode.OK)
+
+
+def _arguments(cell: Cell, beside: Path) -> list[str]:
+    """Paths count from the matrix file's folder."""
+
+    def located(choice: str, names: Container[str]) -> str:
+        return choice if choice in names or not (beside / choice).exists() else str((beside / choice).absolute())
+
+    selection = cell.selection
+    filters = [*["-k", selection.keyword] * bool(selection.keyword), *["-m", selection.markers] * bool(selection.markers)]
+    return [f"--slurm={located(cell.release, debian.SUITES)}", f"--layout={located(cell.layout, shipped_layouts())}", *filters]

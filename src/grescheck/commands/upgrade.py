@@ -1,0 +1,64 @@
+"""`grescheck upgrade`: runs two releases on a twin, and says what the site's users will notice."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from grescheck.commands.subrun import run_apart
+from grescheck.errors import ExitCode, GrescheckError
+from grescheck.jobs.inplace import PROMISE, check_jump, upgrade_in_place
+from grescheck.jobs.target import Target, TargetOptions
+from grescheck.plugin.declarations import assert_all
+from grescheck.results import folder, pages, text
+from grescheck.results.compare import compare
+from grescheck.results.record import Result, Verdict
+from grescheck.results.verdicts import Assessor
+from grescheck.sandbox.installation import Installation, check_choice, find_installation
+from grescheck.sandbox.layouts import load_layout
+
+
+def main(options: argparse.Namespace) -> int:
+    for choice in (options.old, options.new):
+        check_choice(choice)
+    layout = load_layout(options.layout)
+    old, new = find_installation(options.old), find_installation(options.new)
+    out = folder.make_folder(options.out, Path.cwd())
+    runs = []
+    for name, choice, installation in (("old", options.old, old), ("new", options.new, new)):
+        print(f"grescheck: running the checks on a sandbox of Slurm {installation.version}", file=sys.stderr, flush=True)
+        arguments = [f"--slurm={choice}", *[f"--layout={options.layout}"] * bool(options.layout), *options.pytest]
+        runs.append(run := run_apart(arguments, out / name))
+        if not run.finished or not run.results:
+            print(f"grescheck: {text.headline(run)} on Slurm {installation.version}: {'; '.join(run.notes)}", file=sys.stderr)
+            return run.exit_code
+    in_place = _in_place(options, old, new)
+    compared = compare(*runs)
+    verdict = f"Upgrade in place: {in_place.verdict.value}. {text.describe(in_place) or PROMISE}"
+    caveats = [*compared.caveats, *(f"The twin does not mirror {what}." for what in layout.not_mirrored), verdict]
+    failing = {name: run.counts()[Verdict.FAIL] for name, run in zip(("old", "new"), runs)}
+    caveats += [f"{count} check(s) fail on the {name} release; see {out / name}." for name, count in failing.items() if count]
+    code = ExitCode.FAILED if in_place.verdict is Verdict.FAIL else ExitCode(compared.exit_code)
+    if not code and (in_place.verdict is Verdict.INCONCLUSIVE or any(run.exit_code > ExitCode.FAILED for run in runs)):
+        code = ExitCode.INCONCLUSIVE
+    compared = replace(compared, caveats=caveats, exit_code=code.value)
+    forms = {"txt": "text", "md": "markdown", "json": "json", "html": "html"}
+    folder.save(out, {f"comparison.{extension}": pages.comparison(compared, form) for extension, form in forms.items()})
+    print(pages.comparison(compared, options.format), end="")
+    print(f"results: {out}", file=sys.stderr)
+    return code
+
+
+def _in_place(options: argparse.Namespace, old: Installation, new: Installation) -> Result:
+    error: BaseException | None = None
+    try:
+        check_jump(old.release, new.release)
+        print("grescheck: upgrading a sandbox in place", file=sys.stderr, flush=True)
+        with Target(TargetOptions("sandbox", options.old, options.layout)) as target:
+            assert_all(upgrade_in_place(target, new))
+    except (AssertionError, GrescheckError) as raised:
+        error = raised
+    return Assessor(()).assess(Result(id="upgrade::in_place", verdict=Verdict.PASS, promise=PROMISE), [], error)

@@ -1,0 +1,99 @@
+"""Generates requests with Hypothesis. Most are of a size that the cluster could hold, since those show the most."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from typing import Any, Callable
+
+import hypothesis
+from hypothesis import configuration
+from hypothesis import strategies as st
+
+from grescheck.model.release import Feature
+from grescheck.model.request import Request
+from grescheck.model.scope import Scope
+from grescheck.model.submission import Submission
+
+Draw = Callable[[st.SearchStrategy[Any]], Any]
+
+_GPU_OPTIONS = ("gpus", "gpus", "gpus", "gpus_per_node", "gres", "gpus_per_task", "gpus_per_task", "gpus_per_socket")
+_BINDINGS = ("closest", "single:1", "single:2", "map_gpu:1,0", "mask_gpu:0x2,0x1")
+_MOST_NODES = 3
+
+
+class _Enough(Exception):
+    pass
+
+
+def generate(scope: Scope, seed: int, count: int) -> list[Submission]:
+    """The same distinct submissions for the same seed, cluster and Hypothesis."""
+    found: dict[Submission, None] = {}
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=20 * count + 100,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(st.data())
+    def collect(data: st.DataObject) -> None:
+        if len(found) >= count:
+            raise _Enough
+        # Scripts repeat what srun shows about the allocation, and take a second longer.
+        launcher = data.draw(st.sampled_from([*scope.policy.launchers[:1] * 3, *scope.policy.launchers]))
+        found[Submission((_request(data.draw, scope),), launcher)] = None
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(_Enough, hypothesis.errors.Flaky):
+        configuration.set_hypothesis_home_dir(folder)  # or it leaves a .hypothesis folder behind
+        collect()
+    return list(found)
+
+
+def _request(draw: Draw, scope: Scope) -> Request:
+    def one_of(*choices: Any) -> Any:
+        return draw(st.sampled_from(choices))
+
+    def one_in(times: int) -> bool:
+        return bool(one_of(*[False] * (times - 1), True))
+
+    widest, nodes = scope.widest.gpu_count, min(len(scope.nodes), _MOST_NODES)
+    options: dict[str, Any] = {}
+    kind = f"{one_of(*scope.gpu_types)}:" if scope.gpu_types and one_in(5) else ""
+    names = (*_GPU_OPTIONS, *["tres_per_task"] * scope.cluster.has(Feature.TRES_PER_TASK))
+    for name in sorted({one_of(*names) for _ in range(1 + one_in(5))}):
+        most = {"gpus": widest * nodes * 2 // 3 + 1, "gpus_per_node": widest, "gres": widest}.get(name, max(widest // 2, 1))
+        count = one_of(*range(1, most + 1))
+        prefix = {"gres": "gpu:", "tres_per_task": "gres/gpu:"}.get(name, "")
+        options[name] = f"{prefix}{kind}{count}" if prefix or kind else count
+    per_task = "gpus_per_task" in options or "tres_per_task" in options
+    if "gpus_per_socket" in options or one_in(25):
+        options["sockets_per_node"] = one_of(*range(1, scope.widest.sockets + 1))
+    if one_in(2):
+        least = one_of(*range(1, nodes + 1))
+        options["nodes"] = f"{least}-{least + 1}" if one_in(6) else least
+    tasks = one_of("ntasks", "ntasks", "ntasks_per_node", *(() if per_task else (None, None, "ntasks_per_gpu")))
+    if tasks:
+        options[tasks] = one_of(*range(1, {"ntasks": 7, "ntasks_per_node": 4, "ntasks_per_gpu": 3}[tasks]))
+    if cpus := one_of(None, None, "cpus_per_gpu", "cpus_per_gpu", "cpus_per_task"):
+        options[cpus] = one_of(1, 2, 2, 3, 4)
+    if memory := one_of(None, None, "mem_per_gpu", "mem_per_gpu", "mem_per_cpu", "mem"):
+        whole = scope.most_memory // (4 if memory == "mem_per_cpu" else 1)
+        large = (whole // 4, whole // 3, whole // 2, whole // 2 + 1, whole) if scope.whole_cluster else ()
+        options[memory] = one_of(300, 1000, *large)
+    if scope.whole_cluster and one_in(15):
+        options["exclusive"] = True
+    if one_in(25):
+        options["overcommit"] = True
+    if scope.widest.cpus_per_core > 1 and one_in(4):
+        options.update(one_of({"hint": "nomultithread"}, {"threads_per_core": 1}))
+    if one_in(12):
+        options["gpu_bind"] = one_of(*_BINDINGS)
+    if scope.widest.has_affinity and one_in(8):
+        options["gres_flags"] = one_of("enforce-binding", "disable-binding")
+    if scope.sandbox and not scope.submit.partition and one_in(5):
+        options["partition"] = one_of(*(partition.name for partition in scope.cluster.partitions))
+    return Request(**options)
