@@ -29,6 +29,7 @@ from grescheck.slurm.transcript import evidence_of
 _MAX_SENDS_IN_OUTAGES = 4
 _STUCK_AFTER = 2.5  # seconds; a sandbox's schedulers pass every second
 _EXIT_PATIENCE = 60
+_QUICKER_THAN_A_PERSON = 10
 
 
 class TurnedAway(NoEvidence):
@@ -195,7 +196,7 @@ class Flight:
         started = [entry for entry in self._entries(0) if entry.nodes] if self.submission.launcher != "sbatch" else []
         self.is_over = (self.launch.status or 0) >= 0
         if started:
-            return self._explain_early_end(started[0])
+            return self._explain_early_end(min(started, key=lambda entry: entry.job_id))
         if messages.DISTURBANCE.search(said) or not self.is_over or not self.launch.status:
             raise NoEvidence(f"the job was ended before it ran: {said}")
         return Evidence(Outcome.REFUSED, messages=said)
@@ -268,7 +269,8 @@ class Flight:
         outcome = None
         if until_pending and reason not in ("None", "BeginTime"):
             outcome = Outcome.WAITING
-        elif messages.NEVER_FITS.search(reason):
+        # Slurm holds a job itself when it finds no way to lay it out. No person is that quick.
+        elif messages.NEVER_FITS.search(reason) or (reason == "JobHeldAdmin" and now - self._sent < _QUICKER_THAN_A_PERSON):
             outcome = Outcome.HELD
         elif messages.HELD_BY_POLICY.search(reason):
             raise TurnedAway(f"the site holds the job: {reason}")

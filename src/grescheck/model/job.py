@@ -52,6 +52,11 @@ class Part:
         return self.tasks_by_node.get(node.name, [])
 
     @property
+    def has_more_nodes_than_tasks(self) -> bool:
+        """No step can then reach all of its GPUs, and the manual does not say what a plain srun does."""
+        return 0 < (self.request.ntasks or 0) < self.allocation.node_count and not self.request.nodes
+
+    @property
     def takes_whole_nodes(self) -> bool:
         return self.request.exclusive or self.partition.over_subscribe == "exclusive"
 

@@ -207,6 +207,8 @@ def _has_nothing_to_assert_on(job: Job, expected: str) -> bool:
     if outcome is Outcome.KILLED and not (judgement.violations or "memory.killed_job" in {rule.id for rule in judgement.kept}):
         raise NoEvidence("the site's cgroups killed the job for its memory before it could report")
     if outcome is not Outcome.KILLED and not judgement.violations:
+        if job.ran and expected != RUN:
+            return False
         raise NotApplicable(f"the documentation does not promise that this runs, and it did not ({what_happened(job)})")
     return True
 

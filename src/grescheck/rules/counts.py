@@ -178,7 +178,7 @@ def placement(part: Part) -> Claims:
 def tasks(part: Part) -> Claims:
     """The job's step has as many tasks as its options state or imply, all on the job's nodes."""
     request = part.request
-    if part.tasks:
+    if part.tasks and not part.has_more_nodes_than_tasks:
         if expected := task_count(part):
             yield exactly(expected, len(part.tasks), "{} task(s)")
         for name in part.tasks_by_node.keys() - {node.name for node in part.nodes}:

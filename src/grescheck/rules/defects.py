@@ -28,7 +28,7 @@ class Defect(Struct, frozen=True, kw_only=True):
     id: Name
     title: str
     first: str  # the releases that have it
-    last: str
+    last: str = ""  # empty until a release is seen without it
     inferred: str = ""  # which part of that range was not run, and what it rests on
     when: tuple[str, ...]  # facts about the job that must all hold: `a|b` for either, `!a` for its absence
     launchers: tuple[str, ...] = LAUNCHERS
@@ -39,7 +39,7 @@ class Defect(Struct, frozen=True, kw_only=True):
     workaround: str
 
     def is_in(self, release: Release) -> bool:
-        return Release.parse(self.first) <= release <= Release.parse(self.last)
+        return Release.parse(self.first) <= release <= (Release.parse(self.last) if self.last else release)
 
     def explains(self, violation: Violation) -> bool:
         job = violation.job
@@ -62,7 +62,7 @@ def parse_defects(text: str, source: str) -> tuple[Defect, ...]:
     defects = tomlform.decode(text, _DefectsFile, source, FORMAT).defects
     for defect in defects:
         try:
-            defect.is_in(Release(0, 0)), Release.parse(defect.last)
+            defect.is_in(Release(99, 12))
             for symptom in defect.symptoms:
                 re.compile(symptom.actual)
         except (ValueError, re.error) as error:
@@ -92,6 +92,13 @@ def facts(violation: Violation) -> set[str]:
         "several_gpus": sum(node.gpu_count for node in granted) > 1 or (not granted and count_of(request.all_gres) > 1),
         "per_task": request.per_task,
         "per_node": count_of(request.per_node),
+        "per_gpu_cpus": request.cpus_per_gpu or (partition and not request.task_cpus and cluster.def_cpu_per_gpu(partition)),
+        "per_gpu_memory": partition and "mem_per_gpu" in dict(memory_defaults(request, cluster, partition)),
+        "more_memory_per_gpu_later": any((later.mem_per_gpu or 0) > (job.request.mem_per_gpu or 0) > 0 for later in job.requests[1:]),
+        "different_gpu_options": len({each.all_gres for each in job.requests}) > 1,
+        "no_gpus": not request.wants_gpus,
+        "fewer_tasks_than_nodes_needed": count_of(request.in_total) > (request.ntasks or 10**6) * max((node.gpu_count for node in nodes), default=0),
+        "step_without_gres": any(step.request.gres == "none" for step in job.steps),
         "typed": types - {None},
         "type_list": len(types) > 1,
         "node_range": "-" in str(request.nodes),
@@ -108,8 +115,7 @@ def facts(violation: Violation) -> set[str]:
     if partition:
         limits, plain = cluster.memory_limits(partition), request.but(mem=None, mem_per_cpu=None, mem_per_gpu=None)
         holding.update(
-            def_cpu_per_gpu=cluster.def_cpu_per_gpu(partition) and not request.task_cpus,
-            def_mem_per_gpu=request == plain and "mem_per_gpu" in dict(memory_defaults(request, cluster, partition)),
+            def_cpu_per_gpu=cluster.def_cpu_per_gpu(partition),
             no_default_memory=memory_defaults(plain, cluster, partition) == [("mem", 0)],
             max_mem_per_cpu=limits.max_mem_per_cpu,
             max_mem_per_node=limits.max_mem_per_node,

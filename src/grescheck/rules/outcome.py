@@ -46,7 +46,7 @@ def decides(job: Job) -> Claims:
 @job_rule("steps.own", "srun(1) DESCRIPTION", needs_every_option=True)
 def own_step(job: Job) -> Claims:
     """A job that was granted its resources can start a step on them."""
-    for step in job.evidence.own_steps:
+    for step in (part.step for part in job.parts if part.step and not part.has_more_nodes_than_tasks):
         happened = "it starts" if step.ran else f"exit status {step.status}: {_errors(step.messages)}"
         culprit = re.search(r"error: (\S+): tasks? ", step.messages)
         yield Claim(step.ran, "the job's own step starts", happened, culprit[1] if culprit else "")

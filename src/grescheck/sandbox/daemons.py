@@ -36,8 +36,8 @@ class Sandbox:
         self._copies = itertools.count()
         self._database_lock = threading.Lock()
         self._mariadbd = layout.settings.accounting and host_or_debian_program("mariadbd", "mariadb-server-core")
-        self._isolation = Isolation()
-        self.folder = self._isolation.folder
+        self.isolation = Isolation()
+        self.folder = self.isolation.folder
 
     def __enter__(self) -> Sandbox:
         try:
@@ -51,17 +51,17 @@ class Sandbox:
         self.close()
 
     def close(self) -> None:
-        self._isolation.close()
+        self.isolation.close()
 
     def start_copy(self) -> Client:
         """Starts another idle cluster of this layout. The first must be ready before others start."""
         configuration = Configuration(self.layout, self.installation, self.folder, next(self._copies))
-        client = Client(self._environment(configuration), self._isolation.client_prefix)
+        client = Client(self._environment(configuration), self.isolation.client_prefix)
         self._write_files(configuration)
         if self._mariadbd:
             with self._database_lock:
                 if configuration.copy == 0:
-                    accounting.start_slurmdbd(self._isolation, configuration, self._munge_socket(self.folder), client)
+                    accounting.start_slurmdbd(self.isolation, configuration, self._munge_socket(self.folder), client)
                 accounting.add_cluster(configuration, client)
         self._start_daemons(configuration, client)
         if self._mariadbd:
@@ -77,9 +77,9 @@ class Sandbox:
     def upgrade(self, installation: Installation, while_stopped: Callable[[Path], None]) -> None:
         """Restarts the first copy's daemons from another Slurm, on the same state. Its jobs run on meanwhile."""
         configuration = Configuration(self.layout, self.installation, self.folder, 0)
-        client = Client(self._environment(configuration), self._isolation.client_prefix)
+        client = Client(self._environment(configuration), self.isolation.client_prefix)
         pid_files = [configuration.folder / "slurmctld.pid", *configuration.folder.glob("nodes/*/slurmd.pid")]
-        self._isolation.stop_daemons([*pid_files, *self.folder.glob("accounting/slurmdbd.pid")])
+        self.isolation.stop_daemons([*pid_files, *self.folder.glob("accounting/slurmdbd.pid")])
         while_stopped(configuration.folder / "state")
         self.installation = installation
         configuration = dataclasses.replace(configuration, installation=installation)
@@ -87,12 +87,12 @@ class Sandbox:
         self._write_configuration(configuration, configuration.folder, self._munge_socket(self.folder))
         (configuration.folder / "slurmctld.log").rename(configuration.folder / "slurmctld.before")
         if self._mariadbd:
-            accounting.start_slurmdbd(self._isolation, configuration, self._munge_socket(self.folder), client)
+            accounting.start_slurmdbd(self.isolation, configuration, self._munge_socket(self.folder), client)
         self._start_daemons(configuration, client)
 
     def _start_daemons(self, configuration: Configuration, client: Client) -> None:
         # A slurmd that finds no controller waits a second before it tries again.
-        self._isolation.start_daemons("slurmctld -D &", client.variables())
+        self.isolation.start_daemons("slurmctld -D &", client.variables())
         log = configuration.folder / "slurmctld.log"
         wait_until(lambda: log.exists() and b"Running as primary" in log.read_bytes(), "controller", self.folder)
         self._start_nodes(configuration, client)
@@ -113,9 +113,9 @@ class Sandbox:
         key = self.folder / "munge.key"
         key.touch(mode=0o600)
         key.write_bytes(secrets.token_bytes(128))
-        self._isolation.start_daemons(self._munged(self.folder), clean_environment())
+        self.isolation.start_daemons(self._munged(self.folder), clean_environment())
         if self._mariadbd:
-            accounting.start_database(self._isolation, self._mariadbd, clean_environment())
+            accounting.start_database(self.isolation, self._mariadbd, clean_environment())
 
     def _environment(self, configuration: Configuration) -> dict[str, str]:
         inherited = {name: value for name, value in clean_environment().items() if not name.startswith("SLURM_")}
@@ -159,7 +159,7 @@ class Sandbox:
             lines.append(f"{enforcement.confined(command, node, configuration) if configuration.enforces else command} &")
         script = configuration.folder / "start-nodes"
         script.write_text("\n".join(lines) + "\n")
-        self._isolation.start_daemons(f". {script}", client.variables())
+        self.isolation.start_daemons(f". {script}", client.variables())
 
     def _nodes_are_up(self, client: Client) -> bool:
         """Each has registered, from the release that is meant to run."""

@@ -39,8 +39,8 @@ POLICY = _any_of(
 DISTURBANCE = _any_of(
     OUTAGE.pattern,
     r"CANCELLED AT",
-    r"\A(?![\s\S]*allocate failed)[\s\S]*has been revoked",  # salloc says so of a refusal too
-    "Force Terminated",
+    # srun and salloc say these of a refusal too.
+    r"\A(?![\s\S]*(allocate failed|Unable to allocate))[\s\S]*(has been revoked|Force Terminated)",
     "Job step aborted",
     "Job/step already completing",
     "has expired|Invalid job id",

@@ -1,0 +1,146 @@
+"""What the tests share: running grescheck, and a real cluster that it did not start."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from grescheck.results import record
+from grescheck.sandbox.daemons import Sandbox
+from grescheck.sandbox.installation import find_installation
+from grescheck.sandbox.layouts import load_layout
+
+ROOT = Path(__file__).resolve().parent.parent
+GRESCHECK = (sys.executable, "-m", "grescheck")
+RELEASES = ("20.11", "22.05", "24.11", "26.05")
+LAYOUTS = ("mixed", "untyped", "threads", "multi_type")
+
+# Other names, sizes and types than any shipped layout has.
+ELSEWHERE = """
+name = "elsewhere"
+[settings]
+def_mem_per_cpu = "200M"
+[[nodes]]
+name = "gpu-a[07-08]"
+sockets = 2
+cores_per_socket = 6
+memory = "30000M"
+gres = "gpu:h200:3"
+[[nodes]]
+name = "big1"
+cores_per_socket = 16
+memory = "40G"
+gres = "gpu:l40s:2"
+[[partitions]]
+name = "accel"
+default = true
+"""
+
+
+@dataclass
+class Done:
+    code: int
+    output: str
+    out: Path
+
+    @property
+    def run(self):
+        return record.load(self.out)
+
+    def verdicts(self):
+        return {result.id.rpartition("::")[2]: result.verdict.value for result in self.run.results}
+
+    def expect(self, code):
+        assert self.code == code, self.output[-6000:]
+        return self
+
+
+def grescheck(*arguments, cwd, prefix=(), env=None):
+    """`cwd` is a scratch folder; a run's results go to out/ in it."""
+    with started(*arguments, cwd=cwd, prefix=prefix, env=env) as process:
+        return finished(process, cwd)
+
+
+def started(*arguments, cwd, prefix=(), env=None):
+    has_out = arguments[0] in ("run", "explore", "upgrade", "matrix") and not any("--out" in str(each) for each in arguments)
+    command = [*prefix, *GRESCHECK, arguments[0], *["--out=out"] * has_out, *map(str, arguments[1:])]
+    variables = {**os.environ, "XDG_STATE_HOME": str(cwd / "state"), **(env or {})}
+    return subprocess.Popen(command, cwd=cwd, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def finished(process, cwd):
+    output, _ = process.communicate()
+    return Done(process.returncode, output, cwd / "out")
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+class RunningCluster:
+    """Real daemons, which grescheck reaches as it would a site's: through PATH and SLURM_CONF."""
+
+    def __init__(self, sandbox, folder):
+        self.sandbox, self.folder = sandbox, folder
+        self.client = sandbox.start_copy()
+        self.files = sandbox.folder / "0"
+
+    def grescheck(self, *arguments, env=None):
+        with self.started(*arguments, env=env) as process:
+            return finished(process, self.folder)
+
+    def started(self, *arguments, env=None):
+        return started(*arguments, cwd=self.folder, prefix=self.client.prefix, env={**self.client.environment, **(env or {})})
+
+    def slurm(self, *arguments):
+        return self.client.output(*arguments)
+
+    def jobs(self, *filters):
+        """The names of the jobs in the queue, by id."""
+        return dict(line.split(maxsplit=1) for line in self.slurm("squeue", "-h", "-o", "%A %j", *filters).splitlines())
+
+    def occupy(self, *options):
+        """Starts a job that is not grescheck's."""
+        job_id = self.slurm("sbatch", "--parsable", "-o", "/dev/null", "-D", "/", "-J", "theirs", *options, "--wrap=sleep 600").strip()
+        eventually(lambda: job_id in self.jobs("-t", "R"))
+        return job_id
+
+    def inside(self, script):
+        """Runs shell code among the daemons, where their pid files mean something."""
+        self.sandbox.isolation.start_daemons(script, self.client.variables())
+
+    def signal(self, name, pid_file):
+        self.inside(f"kill -{name} $(cat {pid_file})")
+
+
+@contextlib.contextmanager
+def running_cluster(folder, layout=ELSEWHERE, release=None, **scripts):
+    """Each of `scripts` is the text of a job_submit, prolog, epilog or task_prolog."""
+    for name, text in scripts.items():
+        (folder / name).write_text(text)
+    entries = "".join(f'{name} = "{name}"\n' for name in scripts)
+    (folder / "layout.toml").write_text(f"{layout}\n[scripts]\n{entries}")
+    with Sandbox(load_layout(str(folder / "layout.toml")), find_installation(release)) as sandbox:
+        yield RunningCluster(sandbox, folder)
+
+
+def job_submit(body):
+    return f"function slurm_job_submit(job)\n{body}\nreturn slurm.SUCCESS\nend\nfunction slurm_job_modify() return slurm.SUCCESS end\n"
+
+
+def processes_naming(text):
+    """The command lines of processes whose environment or command line holds the text."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            command = (folder / "cmdline").read_bytes()
+            if text.encode() in command + (folder / "environ").read_bytes():
+                found.append(command.replace(b"\0", b" ").decode(errors="replace"))
+    return found
