@@ -2,12 +2,17 @@
 
 import contextlib
 import os
+import shlex
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from grescheck.jobs.pool import Pool
+from grescheck.jobs.target import Target, TargetOptions
+from grescheck.model.options import parse_components
+from grescheck.model.submission import Submission
 from grescheck.results import record
 from grescheck.sandbox.daemons import Sandbox
 from grescheck.sandbox.installation import find_installation
@@ -144,3 +149,23 @@ def processes_naming(text):
             if text.encode() in command + (folder / "environ").read_bytes():
                 found.append(command.replace(b"\0", b" ").decode(errors="replace"))
     return found
+
+
+def judged_jobs(submissions, release=None, layout=None):
+    """Runs each submission on an idle sandbox, and returns the jobs under the same keys."""
+    with Target(TargetOptions("sandbox", release, layout)) as target:
+        pool = Pool(target)
+        try:
+            futures = {key: pool.job(target.scope.confine(each, as_typed=True)) for key, each in submissions.items()}
+            works = {key: future.result() for key, future in futures.items()}
+        finally:
+            pool.close()
+    assert not [(key, work.error) for key, work in works.items() if work.error]
+    return {key: work.jobs[0] for key, work in works.items()}
+
+
+def submission(command):
+    """From a command line such as `sbatch -H --gpus=2`."""
+    launcher, *words = shlex.split(command)
+    components, withheld = parse_components(words)
+    return Submission(tuple(each.but(hold="--hold" in withheld) for each in components), launcher)

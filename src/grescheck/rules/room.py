@@ -69,7 +69,10 @@ class Fit:
         elif request.ntasks_per_gpu and (self.strict or not request.ntasks):
             pairs = [(count, count * request.ntasks_per_gpu) for count in gpus]
         else:
-            pairs = [(count, tasks.start) for count in gpus] + [(gpus.start, count) for count in tasks if gpus]
+            pairs = [(count, tasks.start) for count in gpus if tasks and self._holds(node, count, tasks.start)]
+            # Tasks that fit beside the fewest GPUs and beside the most fit beside any number between.
+            ends = [pairs[0][0], *[pairs[-1][0]] * self.strict] if pairs else []
+            pairs += [(ends[0], count) for count in tasks if ends and all(self._holds(node, end, count) for end in ends)]
         pairs = [pair for pair in pairs if self._holds(node, *pair)]
         if not pairs:
             return None
@@ -122,6 +125,8 @@ class Fit:
         whole = request.exclusive or self.partition.over_subscribe == "exclusive"
         held_gpus = node.gpu_count if whole and gpus else gpus
         per_gpu = cpus_per_gpu(request, self.cluster, self.partition)
+        if per_gpu and gpus and tasks * task_cpus > gpus * per_gpu:
+            return False  # the manual does not say whether tasks may add to the CPUs that the GPUs bring
         usable = max(tasks * task_cpus, held_gpus * per_gpu)
         cpus = max(tasks * self._charged(node, task_cpus), held_gpus * self._charged(node, per_gpu))
         if cpus > self._cpu_limit(node, gpus):

@@ -161,10 +161,7 @@ class Configuration:
                 yield entry
         for item in node.resources:
             if item.name in SHARES_OF_A_GPU:
-                # For each GPU: given one Count for the node, slurmd tells every MPS job that it has 0%.
-                for index in range(node.gpu_count):
-                    share = item.count // node.gpu_count + (index < item.count % node.gpu_count)
-                    yield {"Name": item.name, "Count": share, "File": f"{devices}/nvidia{index}"}
+                yield {"Name": item.name, "Count": item.count}
             elif item.name != GPU:
                 yield {"Name": item.name, "Type": item.type, "Count": item.count, "Flags": "CountOnly"}
 

@@ -10,6 +10,7 @@ from typing import Callable
 from grescheck.errors import GrescheckError
 
 START_TIMEOUT = 120
+_HARMLESS = re.compile("state (save )?file|pmix", re.IGNORECASE)  # every first start says these
 
 
 def wait_until(ready: Callable[[], bool], what: str, logs: Path) -> None:
@@ -27,5 +28,5 @@ def _problems(folder: Path) -> list[str]:
         f"{log.relative_to(folder)}: {line}"
         for log in sorted(folder.rglob("*.log"))
         for line in log.read_text(errors="replace").splitlines()
-        if re.search(r"error|fatal", line, re.IGNORECASE)
+        if re.search(r"error|fatal", line, re.IGNORECASE) and not _HARMLESS.search(line)
     ]

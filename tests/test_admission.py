@@ -1,0 +1,75 @@
+"""Whether a request must run, must be refused or is left open."""
+
+import pytest
+from msgspec.structs import replace
+from support import submission
+
+from grescheck.model.site import parse_site
+from grescheck.rules.admission import Decision, admit
+from grescheck.sandbox.layouts import load_layout
+
+RUN, REFUSE, OPEN = Decision.MUST_RUN, Decision.MUST_BE_REFUSED, Decision.OPEN
+
+
+def decide(options, cluster="mixed", version="24.11.5"):
+    layout = load_layout(cluster) if isinstance(cluster, str) else cluster
+    return admit(submission(f"srun {options}").requests, replace(layout, version=version))
+
+
+@pytest.mark.parametrize(
+    ("options", "decision"),
+    [
+        ("--gpus=10", RUN),
+        ("--gpus=11", REFUSE),
+        ("--gpus=v100:2", RUN),
+        ("--gpus=v100:3", REFUSE),
+        ("--gpus=2 --mem-per-gpu=8001", RUN),
+        ("-N1 --gpus=2 --mem-per-gpu=8000", RUN),
+        ("-N1 --gpus=2 --mem-per-gpu=8001", REFUSE),
+        ("-N3 --gpus-per-node=2", RUN),
+        ("-N3 --gpus-per-node=3", REFUSE),
+        ("--gpus=3 --gpus-per-node=2", REFUSE),
+        ("-n5 --gpus-per-task=2", RUN),
+        ("-n3 --gpus-per-task=3", REFUSE),
+        ("-N2 --gpus=3 --ntasks-per-gpu=1", RUN),
+        ("--gres=gpu:4 --cpus-per-gpu=2", RUN),
+        ("--gres=gpu:3 --cpus-per-gpu=3", REFUSE),
+        ("-w n3 --gres=gpu:3", REFUSE),
+        ("-x n[1-2] --gpus=3", REFUSE),
+        ("-p max_mem_node --gpus=1 --mem-per-gpu=4001", REFUSE),
+        ("--gpus=1 --mem=1 --mem-per-gpu=1", REFUSE),
+        ("--gpus=1 : --gpus=4", RUN),
+        ("--gpus=v100:1 : --gpus=4", RUN),
+        ("--gpus=1 : --gres=gpu:5", REFUSE),
+        ("-n1 --gpus=6", OPEN),
+        ("-N2 --gpus-per-task=1", OPEN),
+        ("-n2 --gpus=1 --cpus-per-gpu=1", OPEN),
+        ("--gpus=1 --exclusive --mem-per-gpu=9000", OPEN),
+        ("--gpus=1 --constraint=fast", OPEN),
+    ],
+)
+def test_decisions(options, decision):
+    assert decide(options).decision is decision
+
+
+def test_a_documented_change_moves_the_decision():
+    options = "--gres=gpu:1 --gpus-per-node=2"
+    assert [decide(options, version=version).decision for version in ("25.11.0", "26.05.0", "29.11.0")] == [OPEN, REFUSE, REFUSE]
+
+
+def test_the_placement_adds_up_and_fits():
+    placement = decide("-n7 --gpus-per-task=1 --mem-per-gpu=5000").placement
+    assert [(seat.gpus, seat.tasks) for seat in placement] == [(3, 3), (3, 3), (1, 1)]
+
+
+def test_a_drained_node_leaves_the_decision_open():
+    layout = load_layout("mixed")
+    drained = replace(layout, nodes=(*layout.nodes[:2], replace(layout.nodes[2], state="drain")))
+    assert decide("--gpus=v100:1", drained).decision is OPEN
+
+
+def test_thousands_of_nodes():
+    text = '[[nodes]]\nname="g[1-5000]"\ncores_per_socket=64\nmemory="1T"\ngres="gpu:8"\n[[partitions]]\nname="p"\ndefault=true'
+    cluster = parse_site(text, "test")
+    assert len(decide("--gpus=40000", cluster).placement) == 5000
+    assert decide("--gpus=40001", cluster).decision is REFUSE

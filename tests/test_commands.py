@@ -1,0 +1,116 @@
+"""check, explore and sandbox, and the command line itself."""
+
+import os
+import pwd
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, finished, grescheck, job_submit, running_cluster, started
+
+from grescheck.errors import UsageError
+from grescheck.sandbox import debian
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "says"),
+    [
+        (["--", "-N2", "--gpus=3", "--mem-per-gpu=1G"], 0, "pass      memory.per_gpu"),
+        (["--launcher=salloc", "--", "--gpus=1", ":", "--gpus=2"], 0, "pass      components.count"),
+        (["--", "--gres=gpu:9"], 0, "pass      admission.refuses"),
+        (["--", "--gpus=1", "--mincpus=3"], 0, "unjudged  cpus.no_surplus"),
+        (["--slurm=24.11", "--", "--gpus=5", "--cpus-per-gpu=2"], 1, "known defect surplus-cpus"),
+        (["--", "--gpus=1", "--partition=nowhere"], 10, "no evidence"),
+        (["--", "--gpus=1", "hostname"], 4, "no program"),
+        (["--gpus=1"], 4, "go after --"),
+    ],
+)
+def test_check(tmp_path, arguments, code, says):
+    assert says in grescheck("check", *arguments, cwd=tmp_path).expect(code).output
+
+
+def test_check_reads_a_script_and_never_runs_it(tmp_path):
+    (tmp_path / "precious.log").write_text("results")
+    lines = ["#!/bin/sh", "#SBATCH --gpus=2 -N1", f"#SBATCH -o {tmp_path}/precious.log", f"#SBATCH --comment='$(touch {tmp_path}/ran)'", f"touch {tmp_path}/ran"]
+    (tmp_path / "job.sbatch").write_text("\r\n".join(lines))
+    output = grescheck("check", "job.sbatch", cwd=tmp_path).expect(0).output
+    assert "task 0 sees 0,1" in output
+    assert ((tmp_path / "precious.log").read_text(), (tmp_path / "ran").exists()) == ("results", False)
+
+
+def test_explore_finds_and_shrinks_a_fault_and_repeats_with_its_seed(tmp_path):
+    fault = 'if job.cpus_per_tres and job.cpus_per_tres:match("3$") then job.cpus_per_tres = job.cpus_per_tres:gsub("3$", "2") end'
+    with running_cluster(tmp_path, job_submit=job_submit(fault)) as cluster:
+        failures = []
+        for _ in range(2):
+            done = cluster.grescheck("explore", "--target=cluster", "--seed=3", "--max-examples=40", "--max-jobs=4").expect(1)
+            failures.append([line for line in (done.out / "failures.txt").read_text().splitlines() if line.startswith("cpus.per_gpu\tnew")])
+    assert set(failures[0]) & set(failures[1])
+    report = next(done.out.glob("new-*-cpus.per_gpu.md")).read_text()
+    assert "--cpus-per-gpu=3 sh -c" in report
+    assert report.partition("## Command")[2].partition(" sh -c")[0].count("--") <= 3
+    for part in ("Slurm 2", "NodeName=gpu-a[07-08]", "srun(1) --cpus-per-gpu", "expected at least"):
+        assert part in report
+
+
+def test_explore_takes_the_sandbox_even_where_a_cluster_is_configured(tmp_path):
+    done = grescheck("explore", "--seed=1", "--max-examples=20", cwd=tmp_path, env={"SLURM_CONF": "/nowhere"}).expect(0)
+    assert "20 of 20 requests on sandbox" in done.output
+
+
+def test_two_sandboxes_at_once(tmp_path):
+    command = ("sandbox", "--", "sh", "-c", "srun --gpus=2 -N1 printenv SLURM_JOB_ID CUDA_VISIBLE_DEVICES; sleep 1; exit 7")
+    with started(*command, cwd=tmp_path) as first, started(*command, cwd=tmp_path) as second:
+        assert [finished(each, tmp_path).expect(7).output for each in (first, second)] == ["1\n0,1\n"] * 2
+
+
+def test_a_sandbox_is_closed_to_others(cluster):
+    assert cluster.sandbox.folder.stat().st_mode & 0o077 == 0
+    # Its ports exist only in its own network.
+    assert os.readlink("/proc/self/ns/net") != cluster.slurm("readlink", "/proc/self/ns/net").strip()
+    if not os.geteuid():
+        nobody = subprocess.run([*cluster.client.prefix, "true"], user=pwd.getpwnam("nobody").pw_uid, capture_output=True)
+        assert b"Permission denied" in nobody.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "says"),
+    [
+        (["-n", "4"], 4, "--max-jobs"),
+        (["--slurm=19.05"], 4, "choose 20.11, 22.05"),
+        (["--layout=mixd"], 4, "did you mean 'mixed'"),
+        (["--target=cluster", "--layout=mixed"], 4, "cannot go with"),
+        (["--max-jobs=0"], 4, "whole number"),
+        (["--site=absent.toml"], 4, "absent.toml: No such file"),
+        (["-k", "nothing_has_this_name"], 5, "NOTHING SELECTED"),
+    ],
+)
+def test_usage(tmp_path, arguments, code, says):
+    assert says in grescheck("run", *arguments, cwd=tmp_path).expect(code).output
+
+
+def test_a_bare_pytest_collects_only_the_checks_and_starts_nothing(tmp_path):
+    environment = {**os.environ, "GRESCHECK_CACHE": str(tmp_path / "cache")}
+    done = subprocess.run([sys.executable, "-m", "pytest", "--collect-only", "-q"], cwd=ROOT, env=environment, capture_output=True, text=True)
+    ids = [line for line in done.stdout.splitlines() if "::" in line]
+    assert (done.returncode, list(tmp_path.iterdir())) == (0, [])
+    assert len(ids) > 600
+    assert all(each.startswith("slurm_tests/") for each in ids)
+
+
+def test_an_interrupted_fetch_is_redone_once_by_concurrent_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRESCHECK_CACHE", str(tmp_path / "a cache"))
+    command = ("sandbox", "--slurm=22.05", "--", "srun", "-V")
+    with started(*command, cwd=tmp_path) as interrupted:
+        while "unpacking" not in (line := interrupted.stdout.readline()):
+            assert line
+        interrupted.kill()
+    with started(*command, cwd=tmp_path) as first, started(*command, cwd=tmp_path) as second:
+        outputs = "".join(finished(each, tmp_path).expect(0).output for each in (first, second))
+    assert (outputs.count("downloading"), outputs.count("slurm-wlm 22.05")) == (1, 2)
+
+
+def test_a_release_that_debian_has_dropped_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRESCHECK_CACHE", str(tmp_path))
+    with pytest.raises(UsageError, match=r"Debian no longer has Slurm 21\.08: bookworm has Slurm 22\.05"):
+        debian.unpacked("slurm", "bookworm", ["slurmctld"], "21.08")

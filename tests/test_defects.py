@@ -1,0 +1,48 @@
+"""The known defects show on just the releases listed, and excuse nothing else."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import pytest
+from support import RELEASES, grescheck, judged_jobs, submission
+
+from grescheck.model.release import Release
+from grescheck.results.record import Result, Verdict
+from grescheck.results.verdicts import Assessor, known_defects
+from grescheck.rules.judge import judge
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_each_entry_shows_where_it_says(release):
+    by_layout = defaultdict(list)
+    for defect in known_defects():
+        by_layout[defect.layout].append(defect)
+    stale, unexplained = [], []
+    for layout, defects in by_layout.items():
+        jobs = judged_jobs({defect: submission(defect.reproducer) for defect in defects}, release, layout)
+        for defect, job in jobs.items():
+            violations = judge(job).violations
+            if defect.is_in(Release.parse(release)) and not any(map(defect.explains, violations)):
+                stale.append(defect.id)
+            if not all(any(each.explains(violation) for each in known_defects()) for violation in violations):
+                unexplained.append((defect.id, [(violation.rule.id, violation.claim) for violation in violations]))
+    assert (stale, unexplained) == ([], [])
+
+
+def test_an_entry_excuses_its_own_failure_and_no_other():
+    [job] = judged_jobs({0: submission("srun --gpus=5 --cpus-per-gpu=2 --mem-per-gpu=100")}, "24.11").values()
+    blank = Result(id="x.py::test_x[srun-y]", verdict=Verdict.PASS)
+
+    def verdict(job, error=None, **options):
+        return Assessor(known_defects(), **options).assess(blank, [job], error).verdict
+
+    assert verdict(job) is Verdict.KNOWN
+    assert verdict(job, strict=True) is Verdict.FAIL
+    assert verdict(job, AssertionError("something else")) is Verdict.FAIL
+    assert verdict(replace(job, requests=(job.request.but(mem_per_gpu=101),))) is Verdict.FAIL
+
+
+def test_strict_turns_known_into_fail(tmp_path):
+    arguments = ("run", "--slurm=22.05", "-k", "srun-on_two_nodes and no_node_gives")
+    assert "known" in grescheck(*arguments, cwd=tmp_path).expect(0).verdicts().values()
+    assert "fail" in grescheck(*arguments, "--strict", cwd=tmp_path).expect(1).verdicts().values()

@@ -1,0 +1,52 @@
+"""Every broken site fails, and the summary names what is at fault."""
+
+import re
+
+import pytest
+from support import ROOT, grescheck
+
+FAULTS = ROOT / "fixtures/faults"
+
+
+def header(path):
+    """What is wrong, a selection that catches it, and what the summary must name."""
+    return re.match(r"# (.*)\n# caught by: (.*)\n# names: (.*)\n", path.read_text()).groups()
+
+
+def broken_sites():
+    return [path for path in sorted(FAULTS.glob("*.toml")) if not path.name.startswith("site")]
+
+
+@pytest.mark.parametrize("layout", broken_sites(), ids=lambda path: path.stem)
+def test_a_broken_site_fails(tmp_path, layout):
+    _, selection, culprit = header(layout)
+    site = FAULTS / ("site-with-lua.toml" if layout.with_suffix(".lua").exists() else "site.toml")
+    done = grescheck("run", "--slurm=22.05", "--layout", layout, "--site", site, "-k", selection, cwd=tmp_path).expect(1)
+    failures = [result for result in done.run.results if result.verdict == "fail"]
+    assert culprit in done.output.partition("= grescheck =")[2] or all(
+        culprit in str(result.findings) + result.source for result in failures
+    )
+    # The declared site differs in nothing else, so the fault alone is what failed.
+    assert layout.stem == "memory_not_tracked" or done.verdicts()["test_settings"] == "pass"
+
+
+def test_the_site_itself_is_healthy(tmp_path):
+    selection = " or ".join({f"({header(path)[1]})" for path in broken_sites()})
+    site = FAULTS / "site.toml"
+    done = grescheck("run", "--slurm=22.05", "--layout", site, "--site", site, "-k", selection, cwd=tmp_path).expect(0)
+    assert "10 of 10 GPUs on 3 of 3 nodes" in done.output
+
+
+def test_a_declared_feature_is_never_not_applicable(tmp_path):
+    arguments = ("run", "--layout", FAULTS / "memory_not_tracked.toml", "-k", "test_with_one_gpu and srun-123M")
+    assert "memory is not tracked" in grescheck(*arguments, cwd=tmp_path).expect(10).output
+    verdicts = grescheck(*arguments, "--site", FAULTS / "site.toml", cwd=tmp_path).expect(1).verdicts()
+    assert verdicts["test_with_one_gpu[srun-123M]"] == "fail"
+
+
+@pytest.mark.parametrize(("node", "expires", "code"), [("n2", "2999-01-01", 0), ("n2", "2001-01-01", 1), ("n1", "2999-01-01", 1)])
+def test_a_waiver_covers_its_node_until_it_expires(tmp_path, node, expires, code):
+    waiver = f'[[waivers]]\nnodes = "{node}"\nreason = "ticket 7"\nexpires = {expires}\n'
+    (tmp_path / "site.toml").write_text((FAULTS / "site.toml").read_text() + waiver)
+    done = grescheck("run", "--layout", FAULTS / "node_memory_short.toml", "--site=site.toml", "-m", "sweep", cwd=tmp_path)
+    assert ("ticket 7" in done.expect(code).output) == (node == "n2")

@@ -1,0 +1,153 @@
+"""Outages, interference and signals. None may hang, pass, or be blamed on the arithmetic."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from support import eventually, finished, grescheck, processes_naming, running_cluster, started
+
+THREE = ("-k", "test_with_one_gpu and not per_node and not per_task and 123M")
+MANY = ("-k", "test_with_one_gpu and (12M or 123M or 1234M)", "--max-jobs=3")
+
+
+def slow_tasks(seconds):
+    return f"#!/bin/sh\nsleep {seconds}\n"
+
+
+def assert_not_blamed(done):
+    assert [(each.id, each.findings) for each in done.run.results if each.verdict == "fail" or each.is_our_error] == []
+
+
+def has_finished_jobs(cluster):
+    return len(cluster.jobs("-t", "CD")) >= 4
+
+
+@pytest.mark.parametrize("outage", ["restarted", "frozen"])
+def test_a_passing_outage_is_waited_out_and_no_job_is_sent_twice(cluster, outage):
+    pid_file = cluster.files / "slurmctld.pid"
+    with cluster.started("run", *MANY, "--queue-timeout=40") as process:
+        eventually(lambda: has_finished_jobs(cluster))
+        cluster.signal("TERM" if outage == "restarted" else "STOP", pid_file)
+        time.sleep(3 if outage == "restarted" else 12)  # longer than MessageTimeout
+        cluster.inside("slurmctld -D &") if outage == "restarted" else cluster.signal("CONT", pid_file)
+        done = finished(process, cluster.folder)
+    assert done.code in (0, 10), done.output
+    assert_not_blamed(done)
+    assert list(done.verdicts().values()).count("inconclusive") <= 3  # at most those in flight
+    names = list(cluster.jobs("-t", "all").values())
+    assert len(names) == len(set(names))
+    eventually(lambda: not cluster.jobs())
+
+
+@pytest.mark.parametrize("pid_file", ["slurmctld.pid", "../munged.pid"])
+def test_a_lasting_outage_is_inconclusive_and_keeps_what_finished(cluster, pid_file):
+    with cluster.started("run", *MANY, "--queue-timeout=3") as process:
+        eventually(lambda: has_finished_jobs(cluster))
+        cluster.signal("KILL", cluster.files / pid_file)
+        done = finished(process, cluster.folder).expect(10)
+    assert_not_blamed(done)
+    assert {"pass", "inconclusive"} <= set(done.verdicts().values())
+    assert "grescheck cleanup" in done.output
+
+
+def test_a_dead_slurmd_is_inconclusive(cluster):
+    cluster.signal("KILL", cluster.files / "nodes/big1/slurmd.pid")
+    done = cluster.grescheck("run", "-m", "sweep", "--queue-timeout=2").expect(10)
+    assert_not_blamed(done)
+    assert "6 of 8 GPUs on 2 of 3 nodes" in done.output
+
+
+@pytest.mark.parametrize("state", ["PD", "R"])
+def test_a_job_that_someone_cancels_is_inconclusive(tmp_path, state):
+    with running_cluster(tmp_path, task_prolog=slow_tasks(4)) as cluster:
+        theirs = {cluster.occupy("-N3", "--exclusive")} if state == "PD" else set()
+        with cluster.started("run", *THREE, "--queue-timeout=15") as process:
+            cluster.slurm("scancel", *eventually(lambda: len(ours := cluster.jobs("-t", state).keys() - theirs) == 3 and ours))
+            done = finished(process, tmp_path).expect(10)
+    assert_not_blamed(done)
+    assert list(done.verdicts().values()).count("inconclusive") == 3
+
+
+def test_a_job_that_someone_requeues_is_not_blamed(tmp_path):
+    with running_cluster(tmp_path, task_prolog=slow_tasks(2)) as cluster:
+        with cluster.started("run", "-k", f"{THREE[1]} and sbatch", "--queue-timeout=5") as process:
+            [job_id] = eventually(lambda: cluster.jobs("-t", "R"))
+            cluster.slurm("scontrol", "update", f"JobId={job_id}", "Requeue=1")
+            cluster.slurm("scontrol", "requeue", job_id)
+            assert_not_blamed(finished(process, tmp_path).expect(10))
+        assert cluster.jobs() == {}
+
+
+def test_a_job_that_is_preempted_is_inconclusive(tmp_path):
+    with running_cluster(tmp_path, task_prolog=slow_tasks(5)) as cluster:
+        conf = cluster.files / "slurm.conf"
+        extra = "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=urgent Nodes=ALL PriorityTier=9\n"
+        conf.write_text(conf.read_text().replace("PreemptMode=off", "") + extra)
+        cluster.signal("KILL", cluster.files / "slurmctld.pid")
+        cluster.inside("slurmctld -D &")
+        eventually(lambda: cluster.client.run("sinfo", "-h", "-p", "urgent", "-o", "%T").stdout.split() == ["idle"], 60)
+        with cluster.started("run", *THREE, "--queue-timeout=15") as process:
+            eventually(lambda: len(cluster.jobs("-t", "R")) == 3)
+            cluster.occupy("-p", "urgent", "-N3", "--exclusive")
+            done = finished(process, tmp_path).expect(10)
+    assert_not_blamed(done)
+
+
+def test_a_hanging_prolog_is_inconclusive(tmp_path):
+    with running_cluster(tmp_path, prolog=slow_tasks(25)) as cluster:
+        done = cluster.grescheck("run", *THREE, "--queue-timeout=2").expect(10)
+    assert_not_blamed(done)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_cancels_all_that_is_outstanding(cluster, number):
+    theirs = cluster.occupy("-N3", "--exclusive")
+    with cluster.started("run", *THREE) as process:
+        eventually(lambda: len(cluster.jobs()) == 4)
+        process.send_signal(number)
+        process.send_signal(signal.SIGINT)
+        done = finished(process, cluster.folder).expect(2)
+    assert (cluster.jobs(), done.run.finished, set(done.verdicts().values())) == ({theirs: "theirs"}, False, {"inconclusive"})
+    assert list(cluster.folder.glob("state/grescheck/runs/*")) == []
+
+
+def test_x_cancels_all_that_is_outstanding(tmp_path):
+    with running_cluster(tmp_path, task_prolog="#!/bin/sh\necho export CUDA_VISIBLE_DEVICES=\n") as cluster:
+        done = cluster.grescheck("run", "-x", *MANY).expect(1)
+        assert (list(done.verdicts().values()).count("fail"), cluster.jobs()) == (1, {})
+
+
+@pytest.mark.parametrize("delay", [0.4, 0.8, 1.2, 2.5])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_sandbox_never_outlives_its_run(tmp_path, number, delay):
+    mark = f"mark-{os.getpid()}-{number}-{delay}"
+    before = set(Path("/tmp").glob("grescheck-*"))
+    with started("run", "--target=sandbox", cwd=tmp_path, env={"MARK": mark}) as process:
+        time.sleep(delay)
+        process.send_signal(number)
+        assert process.wait() in (2, -number)
+    eventually(lambda: not processes_naming(mark) and set(Path("/tmp").glob("grescheck-*")) <= before, 10)
+
+
+def test_an_unwritable_out_is_refused_before_any_job(cluster):
+    (cluster.folder / "file").touch()
+    assert "cannot make the results folder" in cluster.grescheck("run", "--out=file/out").expect(4).output
+    assert cluster.jobs("-t", "all") == {}
+
+
+def test_a_disk_that_fills_is_no_pass_and_leaves_a_whole_record(tmp_path):
+    (tmp_path / "small").mkdir()
+    script = 'mount -t tmpfs -o size=24k none small && "$@"; code=$?; cp -r small out; exit $code'
+    prefix = ("unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh") if os.geteuid() else ("unshare", "--mount", "sh", "-c", script, "sh")
+    done = grescheck("run", "--out=small", "-p", "no:cacheprovider", *MANY, cwd=tmp_path, prefix=prefix).expect(4)
+    assert "No space left on device" in done.output
+    assert "PASSED" not in done.output.splitlines()[-1]
+    assert done.run.exit_code != 0
+
+
+def test_where_user_namespaces_are_forbidden_it_says_so(tmp_path):
+    script = "echo 0 >/proc/sys/user/max_user_namespaces && exec setpriv --bounding-set=-all --inh-caps=-all \"$@\""
+    done = grescheck("run", *THREE, cwd=tmp_path, prefix=("unshare", "--map-root-user", "sh", "-c", script, "sh"))
+    assert "needs user namespaces" in done.expect(4).output

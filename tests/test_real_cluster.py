@@ -1,0 +1,164 @@
+"""grescheck as a guest on a cluster that it did not start."""
+
+import signal
+import stat
+import subprocess
+
+import pytest
+from support import ELSEWHERE, eventually, finished, grescheck, job_submit, running_cluster
+
+from grescheck.results.record import Verdict
+
+SMALL = ("-k", "test_with_one_gpu and not per_node and not per_task and 123M")
+TWO_PARTITIONS = ELSEWHERE.replace("default = true", 'nodes = "gpu-a[07-08]"') + '[[partitions]]\nname = "other"\nnodes = "big1"\n'
+
+
+def test_the_main_selection_passes_and_changes_nothing(cluster):
+    theirs = cluster.occupy("--mem=100")
+    config = cluster.slurm("scontrol", "show", "partitions")
+    inherited = {"SLURM_JOB_ID": theirs, "SBATCH_GPUS": "7", "SQUEUE_STATES": "CD", "SALLOC_PARTITION": "x", "CUDA_VISIBLE_DEVICES": "9", "TOKEN": "hunter2"}
+    done = cluster.grescheck("run", "--target=cluster", "-k", "mem_per_gpu", "--max-jobs=6", env=inherited).expect(0)
+    assert done.run.counts()[Verdict.PASS] >= 60
+    assert done.output.startswith("grescheck: checking cluster elsewhere")
+    assert (cluster.jobs(), cluster.slurm("scontrol", "show", "partitions")) == ({theirs: "theirs"}, config)
+    assert not [path for path in done.out.glob("*.*") if path.is_file() and "hunter2" in path.read_text()]
+    assert list(cluster.folder.glob("state/grescheck/runs/*")) == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "failing"), [("true", {"srun", "sbatch", "salloc"}), ("job.script", {"sbatch"})], ids=["all", "batch"]
+)
+def test_a_plugin_that_changes_memory_fails(tmp_path, condition, failing):
+    halve = f'if {condition} and job.mem_per_tres then job.mem_per_tres = job.mem_per_tres:gsub("123$", "61") end'
+    with running_cluster(tmp_path, job_submit=job_submit(halve)) as cluster:
+        done = cluster.grescheck("run", *SMALL).expect(1)
+        assert {name.partition("[")[2].partition("-")[0] for name, verdict in done.verdicts().items() if verdict == "fail"} == failing
+        for part in ("promise:", "expected: 123M", "actual:   61M", "node ", "job ", "Mem=61"):
+            assert part in done.output
+        reproducer = next(each for each in done.run.results if each.verdict == "fail").jobs[0].reproducer
+        assert "Mem=61" in cluster.slurm("sh", "-c", f"cd {tmp_path}; {reproducer}")
+
+
+def test_a_site_that_refuses_everything_proves_no_refusal(tmp_path):
+    with running_cluster(tmp_path, job_submit=job_submit("do return slurm.ERROR end")) as cluster:
+        done = cluster.grescheck("run", "-k", "test_is_refused and more_than").expect(10)
+    assert "even a plain GPU job" in done.output
+
+
+def test_choosing_a_partition(tmp_path):
+    with running_cluster(tmp_path, TWO_PARTITIONS) as cluster:
+        assert "--partition: accel, other" in cluster.grescheck("run", *SMALL).expect(4).output
+        assert "did you mean 'other'" in cluster.grescheck("run", "--partition=othre").expect(4).output
+        assert "partition other" in cluster.grescheck("run", "--nodelist=big1", *SMALL).expect(0).output
+
+
+def test_nodelist_and_reservation_confine_the_jobs(cluster):
+    cluster.slurm("scontrol", "create", "reservation", "ReservationName=mine", "Nodes=big1", "StartTime=now", "Duration=20", f"Users={cluster.slurm('id', '-un').strip()}")
+    for option, node in (("--nodelist=gpu-a08", "gpu-a08"), ("--reservation=mine", "big1")):
+        run = cluster.grescheck("run", option, *SMALL).expect(0).run
+        ids = ",".join(str(each) for result in run.results for job in result.jobs for each in job.job_ids)
+        assert set(cluster.slurm("squeue", "-h", "-t", "all", "-j", ids, "-o", "%N").split()) == {node}
+
+
+def test_a_configured_cluster_that_is_silent_never_means_the_sandbox(cluster):
+    cluster.signal("KILL", cluster.files / "slurmctld.pid")
+    done = cluster.grescheck("run", *SMALL).expect(10)
+    assert "does not answer" in done.output
+    assert "sandbox" not in done.output
+
+
+def test_on_a_busy_cluster_what_fits_passes_and_the_rest_is_inconclusive(cluster):
+    theirs = {cluster.occupy("-w", node, "--gpus=1", "--mem=100") for node in ("gpu-a07", "gpu-a08", "big1")}
+    done = cluster.grescheck("run", "-k", "test_gpus_per_node and srun or sweep", "--queue-timeout=4").expect(10)
+    verdicts = done.verdicts()
+    assert (verdicts["test_gpus_per_node[srun-two_on_two_nodes]"], verdicts["test_gpus_per_node[srun-all_of_a_node]"]) == ("pass", "inconclusive")
+    assert "5 of 8 GPUs on 0 of 3 nodes" in done.output
+    assert cluster.jobs().keys() == theirs
+    cluster.slurm("scancel", *theirs)
+    eventually(lambda: not cluster.jobs())
+    again = cluster.grescheck("run", "--lf").expect(0).verdicts()
+    assert {name for name in again if name.startswith("test_")} == {name for name, verdict in verdicts.items() if verdict == "inconclusive"}
+
+
+def test_it_will_not_preempt(cluster):
+    conf = cluster.files / "slurm.conf"
+    extra = "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=scavenge Nodes=big1 PriorityTier=0\n"
+    conf.write_text(conf.read_text().replace("PreemptMode=off", "") + extra)
+    cluster.signal("KILL", cluster.files / "slurmctld.pid")
+    cluster.inside("slurmctld -D &")
+    eventually(lambda: "scavenge" in cluster.client.run("sinfo").stdout)
+    assert "may preempt those in scavenge" in cluster.grescheck("run", *SMALL).expect(4).output
+    assert cluster.jobs("-t", "all") == {}
+
+
+def test_a_submit_limit_is_back_pressure(tmp_path):
+    layout = ELSEWHERE.replace("[settings]", '[settings]\naccounting = true\naccounting_storage_enforce = "limits,qos"')
+    with running_cluster(tmp_path, layout, "24.11") as cluster:
+        cluster.slurm("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=1")
+        eventually(lambda: "MaxSubmitJobsPU=1" in cluster.slurm("scontrol", "show", "assoc_mgr"))
+        assert set(cluster.grescheck("run", *SMALL).expect(0).verdicts().values()) == {"pass"}
+        assert "Invalid account" in cluster.grescheck("run", "--account=nobody", *SMALL).expect(10).output
+
+
+def test_plan_submits_nothing(cluster):
+    output = cluster.grescheck("run", "--plan", *SMALL).expect(0).output
+    assert "3 jobs, 8 at a time, at most 15 GPU-minutes" in output
+    assert cluster.jobs("-t", "all") == {}
+
+
+def test_smoke_is_at_most_twenty_jobs(cluster):
+    cluster.grescheck("run", "-m", "smoke").expect(0)
+    assert 10 < len(set(cluster.jobs("-t", "all").values())) <= 20
+
+
+def test_without_a_shared_file_system(cluster):
+    hidden = cluster.folder / "state"
+    hidden.mkdir()
+    # Only the daemons' side of the cluster gets this mount, so its jobs cannot see the run's folder.
+    daemons = cluster.client.prefix[: cluster.client.prefix.index("--")]
+    keep = ["--keep-caps"] * ("--user" in daemons)
+    if subprocess.run([*daemons, *keep, "--mount", "--pid", "mount", "-t", "tmpfs", "none", hidden]).returncode:
+        pytest.skip("as an ordinary user this needs nsenter --keep-caps, from util-linux 2.40")
+    done = cluster.grescheck("run", "-k", "sbatch and (three_on_two_nodes or two_components or two_elements)").expect(0)
+    assert set(done.verdicts().values()) == {"pass"}
+
+
+def test_cleanup_cancels_what_a_killed_run_left_and_nothing_else(cluster):
+    theirs = cluster.occupy("-N3", "--exclusive")
+    with cluster.started("run", *SMALL, "--out=killed") as killed:
+        eventually(lambda: len(cluster.jobs()) == 4)
+        killed.kill()
+    left = cluster.jobs()
+    with cluster.started("run", *SMALL) as alive:
+        wanted = eventually(lambda: len(new := cluster.jobs().keys() - left.keys()) == 3 and new)
+        output = cluster.grescheck("cleanup").expect(0).output
+        assert "still alive" in output
+        assert cluster.jobs().keys() == {theirs, *wanted}
+        alive.send_signal(signal.SIGINT)
+        finished(alive, cluster.folder).expect(2)
+
+
+def test_inventory_round_trip_and_twin(cluster):
+    site = cluster.folder / "site.toml"
+    site.write_text(cluster.grescheck("inventory").expect(0).output)
+    assert 'name = "gpu-a[07-08]"' in site.read_text()
+    assert "8 of 8 GPUs on 3 of 3 nodes" in cluster.grescheck("run", "--site", site, "-m", "sweep").expect(0).output
+    twin = grescheck("run", "--layout", site, "--site", site, "-m", "sweep", cwd=cluster.folder).expect(0)
+    assert twin.run.sandbox
+
+
+def test_a_payload_runs_on_all_of_a_nodes_gpus_at_once(cluster):
+    meet = 'touch "here-$CUDA_VISIBLE_DEVICES"; until [ "$(ls here-* | wc -l)" = 3 ]; do sleep 0.1; done'
+    payload = f'{meet}; echo "<b>GPU $CUDA_VISIBLE_DEVICES"; [ "$CUDA_VISIBLE_DEVICES" != 1 ]'
+    done = cluster.grescheck("run", "-m", "sweep", "--nodelist=gpu-a07", "--payload", payload, "--payload-timeout=20").expect(1)
+    assert [(node.name, node.proven, node.failed) for node in done.run.coverage] == [("gpu-a07", (0, 2), (1,))]
+    assert "<b>GPU 1" in (done.out / "payload/gpu-a07-gpu1.log").read_text()
+
+
+def test_the_vendors_tool_is_compared(cluster):
+    tool = cluster.folder / "nvidia-smi"
+    tool.write_text('#!/bin/sh\nfor n in 0 1 2; do echo "GPU $n: NVIDIA H200 (UUID: GPU-$n)"; done\n')
+    tool.chmod(stat.S_IRWXU)
+    path = f"{cluster.folder}:{cluster.client.environment['PATH']}"
+    done = cluster.grescheck("run", "-m", "sweep", env={"PATH": path}).expect(1)
+    assert [node.name for node in done.run.coverage if not node.is_complete] == ["big1"]
