@@ -37,12 +37,16 @@ def bare_commands(run):
     jobs = {job.request: job for result in run.results for job in result.jobs}
     commands = []
     for request, job in jobs.items():
-        if job.behaviour["outcome"].split()[0] in ("ran", "refused") and "cannot start" not in str(job.behaviour.values()):
+        if job.behaviour["outcome"].split()[0] in ("ran", "refused") and "cannot start" not in str(
+            job.behaviour.values()
+        ):
             launcher, _, options = re.sub(r"^\w+=\S+ ", "", request.partition(";")[0]).partition(" ")
             script = shlex.quote(f"{READ_RECORD}; srun -I5 true")
             endings = {"srun": f"sh -c '[ $SLURM_PROCID != 0 ] || {READ_RECORD}'", "salloc": f"sh -c {script}"}
             # sbatch --wait polls slowly, which would flatter us.
-            batch = f"--parsable -o /dev/null --wrap={script}) && while squeue -h -j $id | grep -q .; do sleep 0.1; done"
+            batch = (
+                f"--parsable -o /dev/null --wrap={script}) && while squeue -h -j $id | grep -q .; do sleep 0.1; done"
+            )
             if launcher in endings:
                 commands.append(f"timeout 10 {launcher} {options} {endings[launcher]}")
             elif launcher == "sbatch":
@@ -71,7 +75,10 @@ def full_suite(folder):
     with running_cluster(folder, MIXED) as cluster:
         serial, _ = timed(lambda: replay(commands, [cluster.client]))
         bare, _ = timed(lambda: replay(commands, [cluster.client, *(cluster.sandbox.start_copy() for _ in range(11))]))
-    print(f"full suite: {ours:.1f} s; {len(commands)} of its jobs take {serial:.1f} s in turn and {bare:.1f} s 12 at a time")
+    print(
+        f"full suite: {ours:.1f} s; {len(commands)} of its jobs take {serial:.1f} s in turn and {bare:.1f} s "
+        "12 at a time"
+    )
     print(f"  {serial / ours:.1f} x as fast as serial (target 5); {ours / bare:.2f} x a bare replay (target 1.5)")
 
 
@@ -89,9 +96,16 @@ def cost_per_job(folder):
         before = requests_by_type(cluster)
         replay([command.partition(" sh -c")[0] + " true" for command in commands], [cluster.client])
         launchers_own = requests_by_type(cluster) - before
-    print(f"-k 'mem_per_gpu and srun' on a running cluster: {len(commands)} jobs, {1000 * ours / len(commands):.0f} ms each")
-    print(f"  {ours / serial:.2f} x a serial shell loop, at {1000 * serial / len(commands):.0f} ms each (target below 1)")
-    print(f"  {(with_us - launchers_own) / len(commands):.1f} controller requests a job beyond the launcher's (target 5)")
+    print(
+        f"-k 'mem_per_gpu and srun' on a running cluster: {len(commands)} jobs, "
+        f"{1000 * ours / len(commands):.0f} ms each"
+    )
+    print(
+        f"  {ours / serial:.2f} x a serial shell loop, at {1000 * serial / len(commands):.0f} ms each (target below 1)"
+    )
+    print(
+        f"  {(with_us - launchers_own) / len(commands):.1f} controller requests a job beyond the launcher's (target 5)"
+    )
 
 
 def slow_queue(folder):
@@ -116,7 +130,10 @@ def sweep(folder):
             _, status, usage = os.wait4(process.pid, 0)
         assert status == 0, output
         seconds.append(time.perf_counter() - began)
-        print(f"sweep, with start-up: {output.splitlines()[-1].rpartition('; ')[2]} in {seconds[-1]:.1f} s, {usage.ru_maxrss // 1024} MB")
+        print(
+            f"sweep, with start-up: {output.splitlines()[-1].rpartition('; ')[2]} in {seconds[-1]:.1f} s, "
+            f"{usage.ru_maxrss // 1024} MB"
+        )
     print(f"  {seconds[1] / seconds[0]:.1f} x the time for 10 x the nodes (target 10, under 60 s and 150 MB)")
 
 
@@ -129,14 +146,20 @@ def scaling(_):
         run.results = [replace(run.results[at % len(run.results)], id=f"check[{at}]") for at in range(10 * size)]
         run.coverage = [replace(run.coverage[0], name=f"g{number}") for number in range(size)]
         pages.report(run)  # compiles the template
-        actions = (lambda text=text: parse_nodes(text), lambda run=run: pages.report(run), lambda run=run: compare(run, run))
+        actions = (
+            lambda text=text: parse_nodes(text),
+            lambda run=run: pages.report(run),
+            lambda run=run: compare(run, run),
+        )
         seconds.append([min(timed(action)[0] for _ in range(3)) for action in actions])
     for name, small, large in zip(("discovery", "report", "compare"), *seconds):
         print(f"{name} at 2,000 nodes and 20,000 results: {large:.2f} s, {large / small:.1f} x the time for a tenth")
 
 
 def start_up(_):
-    seconds = min(timed(lambda: subprocess.run([*GRESCHECK, "--help"], capture_output=True, check=True))[0] for _ in range(5))
+    seconds = min(
+        timed(lambda: subprocess.run([*GRESCHECK, "--help"], capture_output=True, check=True))[0] for _ in range(5)
+    )
     print(f"grescheck --help: {seconds:.2f} s (target 0.2)")
 
 

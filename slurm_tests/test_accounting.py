@@ -3,8 +3,18 @@
 import pytest
 
 from grescheck.checks import (
-    ACCOUNTING, GPUS_ACCOUNTED, SHARED_NODES, Need, NotApplicable, Request, Submission, TurnedAway,
-    cases, needs, scenario, spec,
+    ACCOUNTING,
+    GPUS_ACCOUNTED,
+    SHARED_NODES,
+    Need,
+    NotApplicable,
+    Request,
+    Submission,
+    TurnedAway,
+    cases,
+    needs,
+    scenario,
+    spec,
 )
 
 pytestmark = needs(ACCOUNTING, GPUS_ACCOUNTED)
@@ -52,7 +62,9 @@ def limited(scope, kind, limit):
     option = {"qos": "qos", "accounts": "account"}[kind]
     for each in getattr(scope.cluster, kind):
         # On a real cluster we spend only the account or QOS that the run was given.
-        if 0 < getattr(each, limit) < scope.widest.gpu_count and (scope.sandbox or each.name == getattr(scope.submit, option)):
+        if 0 < getattr(each, limit) < scope.widest.gpu_count and (
+            scope.sandbox or each.name == getattr(scope.submit, option)
+        ):
             return {option: each.name}, getattr(each, limit)
     raise NotApplicable(f"the run's {option} has no {limit} below a node's GPUs")
 

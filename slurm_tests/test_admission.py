@@ -15,7 +15,9 @@ def most_gpus(scope):
     more_than_a_node_has=lambda scope: Request(gpus_per_node=most_gpus(scope) + 1),
     more_than_a_task_can_have=lambda scope: Request(ntasks=1, gpus_per_task=most_gpus(scope) + 1),
     more_than_the_cluster_has=lambda scope: Request(gpus=sum(node.gpu_count for node in scope.cluster.nodes) + 1),
-    more_cpus_than_a_node_has=lambda scope: Request(gpus=1, cpus_per_gpu=max(node.total_cpus for node in scope.nodes) + 1),
+    more_cpus_than_a_node_has=lambda scope: Request(
+        gpus=1, cpus_per_gpu=max(node.total_cpus for node in scope.nodes) + 1
+    ),
     unknown_type=Request(gpus="no_such_type:1"),
 )
 def test_what_can_never_fit(job):

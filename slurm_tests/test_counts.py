@@ -108,7 +108,9 @@ def test_ntasks_per_gpu(job):
 
 
 @spec("srun(1)", "--overcommit")
-@cases(more_tasks_than_cpus=lambda scope: Request(nodes=1, ntasks=scope.widest.usable_cpus + 1, gpus=1, overcommit=True))
+@cases(
+    more_tasks_than_cpus=lambda scope: Request(nodes=1, ntasks=scope.widest.usable_cpus + 1, gpus=1, overcommit=True)
+)
 def test_overcommit(job):
     """--overcommit runs more tasks than the job has CPUs, and adds no GPUs."""
     assert len(job.tasks) == job.request.ntasks > job.allocation.cpu_count

@@ -1,7 +1,15 @@
 """CPUs beside GPUs, and the defaults and limits on CPUs and memory."""
 
 from grescheck.checks import (
-    EITHER, MEMORY_TRACKED, REFUSAL, SHARED_NODES, Request, cases, expects, needs, spec,
+    EITHER,
+    MEMORY_TRACKED,
+    REFUSAL,
+    SHARED_NODES,
+    Request,
+    cases,
+    expects,
+    needs,
+    spec,
 )
 
 pytestmark = needs(SHARED_NODES)
@@ -127,7 +135,9 @@ def test_beyond_max_mem_per_node(job):
 def test_max_mem_per_cpu(job):
     """A job that asks for more than MaxMemPerCPU gets more CPUs, or is refused."""
     if not job.refused:
-        assert job.allocation.memory <= job.cluster.memory_limits(job.partition).max_mem_per_cpu * job.allocation.cpu_count
+        assert (
+            job.allocation.memory <= job.cluster.memory_limits(job.partition).max_mem_per_cpu * job.allocation.cpu_count
+        )
 
 
 @spec("scontrol(1)", "show job")

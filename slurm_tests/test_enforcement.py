@@ -1,8 +1,17 @@
 """What cgroups let a task do."""
 
 from grescheck.checks import (
-    DEVICES_CONSTRAINED, MEMORY_CONSTRAINED, MEMORY_TRACKED, SHARED_NODES, NoEvidence, NotApplicable, Request,
-    cases, needs, scenario, spec,
+    DEVICES_CONSTRAINED,
+    MEMORY_CONSTRAINED,
+    MEMORY_TRACKED,
+    SHARED_NODES,
+    NoEvidence,
+    NotApplicable,
+    Request,
+    cases,
+    needs,
+    scenario,
+    spec,
 )
 
 pytestmark = needs(SHARED_NODES)
@@ -33,7 +42,9 @@ def test_a_task_can_open_only_its_gpus(job):
 def test_concurrent_jobs_open_different_gpus(bench):
     """Two jobs on one node cannot open each other's GPU."""
     node = bench.scope.node_with("two GPUs", lambda node: node.gpu_count >= 2)
-    [first], [second] = (opened_by_task(bench.start(Request(nodelist=node.name, gpus=1, mem=200)).job) for _ in range(2))
+    [first], [second] = (
+        opened_by_task(bench.start(Request(nodelist=node.name, gpus=1, mem=200)).job) for _ in range(2)
+    )
     assert len(first) == len(second) == 1
     assert first != second
 

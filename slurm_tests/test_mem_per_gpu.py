@@ -1,8 +1,19 @@
 """--mem-per-gpu: each node's memory follows the GPUs that it contributes."""
 
 from grescheck.checks import (
-    EITHER, MEMORY_TRACKED, REFUSAL, SHARED_NODES, WHOLE_CLUSTER, NotApplicable, Request, Size,
-    cases, expects, heterogeneous, needs, spec,
+    EITHER,
+    MEMORY_TRACKED,
+    REFUSAL,
+    SHARED_NODES,
+    WHOLE_CLUSTER,
+    NotApplicable,
+    Request,
+    Size,
+    cases,
+    expects,
+    heterogeneous,
+    needs,
+    spec,
 )
 
 pytestmark = [spec("srun(1)", "--mem-per-gpu"), needs(MEMORY_TRACKED)]
@@ -163,7 +174,9 @@ def test_with_exclusive(job):
 
 @cases(
     two_components=heterogeneous(Request(gpus=1, mem_per_gpu=450), Request(nodes=1, gpus=2, mem_per_gpu=300)),
-    large_second_component=heterogeneous(Request(gres="gpu:2", mem_per_gpu=110), Request(gres="gpu:1", mem_per_gpu=2500)),
+    large_second_component=heterogeneous(
+        Request(gres="gpu:2", mem_per_gpu=110), Request(gres="gpu:1", mem_per_gpu=2500)
+    ),
     smoke=["two_components"],
 )
 def test_heterogeneous(job):

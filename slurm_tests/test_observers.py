@@ -14,6 +14,8 @@ def test_observers_agree(job, observer):
     if seen.unavailable:
         raise NotApplicable(seen.unavailable)
     if seen.nodes:
-        assert {node.name: node.memory for node in seen.nodes} == {node.name: node.memory for node in job.allocation.nodes}
+        assert {node.name: node.memory for node in seen.nodes} == {
+            node.name: node.memory for node in job.allocation.nodes
+        }
     else:
         assert seen.tres.get("mem") == job.allocation.tres.get("mem")

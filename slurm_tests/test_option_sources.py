@@ -53,7 +53,9 @@ def test_directives_give_way(job):
 
 @spec("salloc(1)", "DESCRIPTION; srun(1) --pty")
 @needs(MEMORY_TRACKED)
-@cases(launchers=["srun", "salloc"], mem_per_gpu=Submission((Request(nodes=1, gpus=2, mem_per_gpu=260),), terminal=True))
+@cases(
+    launchers=["srun", "salloc"], mem_per_gpu=Submission((Request(nodes=1, gpus=2, mem_per_gpu=260),), terminal=True)
+)
 def test_on_a_terminal(job):
     """An interactive session gets the same GPUs and memory as a job that runs a program."""
     assert job.allocation.memory == 2 * job.request.mem_per_gpu

@@ -5,7 +5,17 @@ import re
 import pytest
 
 from grescheck.checks import (
-    REFUSAL, SHARED_NODES, Feature, NotApplicable, Request, cases, count_of, expects, needs, scenario, spec,
+    REFUSAL,
+    SHARED_NODES,
+    Feature,
+    NotApplicable,
+    Request,
+    cases,
+    count_of,
+    expects,
+    needs,
+    scenario,
+    spec,
 )
 
 pytestmark = needs(SHARED_NODES)
@@ -67,7 +77,9 @@ def test_shares_never_exceed_a_gpu(bench, name):
     node, capacity = node_and_capacity(bench.scope, name)
     most = Request(nodelist=node.name, gres=f"{name}:{capacity // 2 + 1}", mem=200)
     first, second = bench.start(most).job, bench.queue(most).job
-    held = [{index for item in job.allocation.nodes[0].gres for index in item.indexes} for job in (first, second) if job.ran]
+    held = [
+        {index for item in job.allocation.nodes[0].gres for index in item.indexes} for job in (first, second) if job.ran
+    ]
     assert second.allocation.state == "PENDING" or not held[0] & held[1]
 
 
@@ -102,7 +114,11 @@ def other_gres(scope, no_consume):
     """A node, and a GRES of it that is neither a GPU nor a share of one."""
     for node in scope.nodes:
         for item in node.resources:
-            if item.name not in ("gpu", "shard", "mps") and item.no_consume == no_consume and (no_consume or item.count > 1):
+            if (
+                item.name not in ("gpu", "shard", "mps")
+                and item.no_consume == no_consume
+                and (no_consume or item.count > 1)
+            ):
                 return node, item
     raise NotApplicable(f"no GPU node shows a {'no_consume' if no_consume else 'count-only'} GRES")
 

@@ -1,7 +1,15 @@
 """Steps inside a job, job arrays and heterogeneous jobs."""
 
 from grescheck.checks import (
-    MEMORY_TRACKED, SHARED_NODES, Feature, Request, cases, heterogeneous, needs, spec, with_steps,
+    MEMORY_TRACKED,
+    SHARED_NODES,
+    Feature,
+    Request,
+    cases,
+    heterogeneous,
+    needs,
+    spec,
+    with_steps,
 )
 
 pytestmark = needs(SHARED_NODES)

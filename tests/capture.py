@@ -16,7 +16,13 @@ JOBS = {
     "shard": ["--gres=shard:2", "--mem=100"],
     "mps": ["--gres=mps:50", "--mem=100"],
     "heterogeneous": ["--gpus=1", "--mem-per-gpu=450", ":", "-N1", "--gpus=2", "--mem-per-gpu=300"],
-    "free_text": ["--gpus=1", "--mem=100", "-J", "a b NumNodes=9", "--comment=x\n     Nodes=n3 CPU_IDs=0 Mem=1 GRES=\n   NumNodes=7"],
+    "free_text": [
+        "--gpus=1",
+        "--mem=100",
+        "-J",
+        "a b NumNodes=9",
+        "--comment=x\n     Nodes=n3 CPU_IDs=0 Mem=1 GRES=\n   NumNodes=7",
+    ],
     "held": ["-H", "--gpus=2", "--mem-per-gpu=350"],
 }
 

@@ -70,10 +70,14 @@ def grescheck(*arguments, cwd, prefix=(), env=None):
 
 
 def started(*arguments, cwd, prefix=(), env=None):
-    has_out = arguments[0] in ("run", "explore", "upgrade", "matrix") and not any("--out" in str(each) for each in arguments)
+    has_out = arguments[0] in ("run", "explore", "upgrade", "matrix") and not any(
+        "--out" in str(each) for each in arguments
+    )
     command = [*prefix, *GRESCHECK, arguments[0], *["--out=out"] * has_out, *map(str, arguments[1:])]
     variables = {**os.environ, "XDG_STATE_HOME": str(cwd / "state"), **(env or {})}
-    return subprocess.Popen(command, cwd=cwd, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return subprocess.Popen(
+        command, cwd=cwd, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
 
 
 def finished(process, cwd):
@@ -102,7 +106,9 @@ class RunningCluster:
             return finished(process, self.folder)
 
     def started(self, *arguments, env=None):
-        return started(*arguments, cwd=self.folder, prefix=self.client.prefix, env={**self.client.environment, **(env or {})})
+        return started(
+            *arguments, cwd=self.folder, prefix=self.client.prefix, env={**self.client.environment, **(env or {})}
+        )
 
     def slurm(self, *arguments):
         return self.client.output(*arguments)
@@ -113,7 +119,9 @@ class RunningCluster:
 
     def occupy(self, *options):
         """Starts a job that is not grescheck's."""
-        job_id = self.slurm("sbatch", "--parsable", "-o", "/dev/null", "-D", "/", "-J", "theirs", *options, "--wrap=sleep 600").strip()
+        job_id = self.slurm(
+            "sbatch", "--parsable", "-o", "/dev/null", "-D", "/", "-J", "theirs", *options, "--wrap=sleep 600"
+        ).strip()
         eventually(lambda: job_id in self.jobs("-t", "R"))
         return job_id
 
@@ -137,7 +145,10 @@ def running_cluster(folder, layout=ELSEWHERE, release=None, **scripts):
 
 
 def job_submit(body):
-    return f"function slurm_job_submit(job)\n{body}\nreturn slurm.SUCCESS\nend\nfunction slurm_job_modify() return slurm.SUCCESS end\n"
+    return (
+        f"function slurm_job_submit(job)\n{body}\nreturn slurm.SUCCESS\nend\nfunction slurm_job_modify() return "
+        "slurm.SUCCESS end\n"
+    )
 
 
 def processes_naming(text):

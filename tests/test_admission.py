@@ -54,7 +54,11 @@ def test_decisions(options, decision):
 
 def test_a_documented_change_moves_the_decision():
     options = "--gres=gpu:1 --gpus-per-node=2"
-    assert [decide(options, version=version).decision for version in ("25.11.0", "26.05.0", "29.11.0")] == [OPEN, REFUSE, REFUSE]
+    assert [decide(options, version=version).decision for version in ("25.11.0", "26.05.0", "29.11.0")] == [
+        OPEN,
+        REFUSE,
+        REFUSE,
+    ]
 
 
 def test_the_placement_adds_up_and_fits():
@@ -69,7 +73,10 @@ def test_a_drained_node_leaves_the_decision_open():
 
 
 def test_thousands_of_nodes():
-    text = '[[nodes]]\nname="g[1-5000]"\ncores_per_socket=64\nmemory="1T"\ngres="gpu:8"\n[[partitions]]\nname="p"\ndefault=true'
+    text = (
+        '[[nodes]]\nname="g[1-5000]"\ncores_per_socket=64\nmemory="1T"\ngres="gpu:8"\n[[partitions]]\nname="p"\n'
+        "default=true"
+    )
     cluster = parse_site(text, "test")
     assert len(decide("--gpus=40000", cluster).placement) == 5000
     assert decide("--gpus=40001", cluster).decision is REFUSE

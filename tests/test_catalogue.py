@@ -48,7 +48,9 @@ def checks():
 
 
 def parameters(markers, name):
-    return [each for marker in markers if marker.name == "parametrize" and marker.args[0] == name for each in marker.args[1]]
+    return [
+        each for marker in markers if marker.name == "parametrize" and marker.args[0] == name for each in marker.args[1]
+    ]
 
 
 def submissions(layout):
@@ -70,12 +72,19 @@ def test_at_least_300_distinct_pairs_of_launcher_and_request():
 def test_every_two_options_that_may_be_combined_meet():
     cluster = replace(load_layout("mixed"), version="24.11.5")
     requests = [request for layout in LAYOUTS for each in submissions(layout) for request in each.requests]
-    met = {frozenset(pair) for request in requests if not contradiction(request, cluster) for pair in itertools.combinations(request.given(), 2)}
+    met = {
+        frozenset(pair)
+        for request in requests
+        if not contradiction(request, cluster)
+        for pair in itertools.combinations(request.given(), 2)
+    }
     values = {"gres": "gpu:1", "tres_per_task": "gres/gpu:1"}
     wanted = {
         frozenset(pair)
         for pair in itertools.combinations(OPTIONS, 2)
-        if not contradiction(Request(**{"sockets_per_node": 1, **{name: values.get(name, 1) for name in pair}}), cluster)
+        if not contradiction(
+            Request(**{"sockets_per_node": 1, **{name: values.get(name, 1) for name in pair}}), cluster
+        )
     }
     assert sorted(map(sorted, wanted - met - set(map(frozenset, APART)))) == []
 
@@ -99,7 +108,9 @@ def table(headings, rows):
 
 
 def catalogue():
-    text = "## Rules\n\n" + table(["Rule", "Promise", "Source"], [[f"`{rule.id}`", rule.promise, rule.source] for rule in all_rules()])
+    text = "## Rules\n\n" + table(
+        ["Rule", "Promise", "Source"], [[f"`{rule.id}`", rule.promise, rule.source] for rule in all_rules()]
+    )
     for module, group in itertools.groupby(checks(), key=lambda check: check[0]):
         rows = []
         for _, function, markers in group:
@@ -108,28 +119,46 @@ def catalogue():
             cases = dict.fromkeys(case for _, _, case in ids)
             rows.append([f"`{function.__name__}`", inspect.getdoc(function), ", ".join(launchers), ", ".join(cases)])
         title = module.__name__.removeprefix("suite_")
-        text += f"\n## {title}.py\n\n{module.__doc__.splitlines()[0]}\n\n{table(['Check', 'Promise', 'Launchers', 'Cases'], rows)}"
+        text += (
+            f"\n## {title}.py\n\n{module.__doc__.splitlines()[0]}\n\n"
+            f"{table(['Check', 'Promise', 'Launchers', 'Cases'], rows)}"
+        )
     return text
 
 
 def defects():
     rows = [
-        [f"`{each.id}`: {each.title}", *("x" * each.is_in(Release.parse(release)) for release in RELEASES_RUN), f"{each.layout}: `{each.reproducer}`", each.workaround]
+        [
+            f"`{each.id}`: {each.title}",
+            *("x" * each.is_in(Release.parse(release)) for release in RELEASES_RUN),
+            f"{each.layout}: `{each.reproducer}`",
+            each.workaround,
+        ]
         for each in known_defects()
     ]
     inferred = "".join(f"- `{each.id}`: {each.inferred}\n" for each in known_defects() if each.inferred)
-    return table(["Defect", *RELEASES_RUN, "Layout and request", "Workaround"], rows) + f"\nInferred, not run:\n\n{inferred}" * bool(inferred)
+    return table(
+        ["Defect", *RELEASES_RUN, "Layout and request", "Workaround"], rows
+    ) + f"\nInferred, not run:\n\n{inferred}" * bool(inferred)
 
 
 def faults():
     rows = [[f"`{path.stem}`", header(path)[0], "1", f"`{header(path)[2]}`"] for path in broken_sites()]
-    rows += [[f"`{path.stem}`", path.read_text().splitlines()[0][2:], "0", ""] for path in sorted((ROOT / "fixtures/unusual").glob("*.toml"))]
+    rows += [
+        [f"`{path.stem}`", path.read_text().splitlines()[0][2:], "0", ""]
+        for path in sorted((ROOT / "fixtures/unusual").glob("*.toml"))
+    ]
     return table(["Site", "What is special", "Exit code", "The result names"], rows)
 
 
-@pytest.mark.parametrize(("page", "make"), [("catalogue.md", catalogue), ("defects.md", defects), ("broken-sites.md", faults)])
+@pytest.mark.parametrize(
+    ("page", "make"), [("catalogue.md", catalogue), ("defects.md", defects), ("broken-sites.md", faults)]
+)
 def test_a_generated_page_is_current(page, make):
-    path, mark = ROOT / "docs" / page, "<!-- What follows is generated: UPDATE_DOCS=1 scripts/test -k generated_page -->\n"
+    path, mark = (
+        ROOT / "docs" / page,
+        "<!-- What follows is generated: UPDATE_DOCS=1 scripts/test -k generated_page -->\n",
+    )
     current = f"{path.read_text().partition(mark)[0]}{mark}\n{make()}"
     if os.environ.get("UPDATE_DOCS"):
         path.write_text(current)

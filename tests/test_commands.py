@@ -31,7 +31,13 @@ def test_check(tmp_path, arguments, code, says):
 
 def test_check_reads_a_script_and_never_runs_it(tmp_path):
     (tmp_path / "precious.log").write_text("results")
-    lines = ["#!/bin/sh", "#SBATCH --gpus=2 -N1", f"#SBATCH -o {tmp_path}/precious.log", f"#SBATCH --comment='$(touch {tmp_path}/ran)'", f"touch {tmp_path}/ran"]
+    lines = [
+        "#!/bin/sh",
+        "#SBATCH --gpus=2 -N1",
+        f"#SBATCH -o {tmp_path}/precious.log",
+        f"#SBATCH --comment='$(touch {tmp_path}/ran)'",
+        f"touch {tmp_path}/ran",
+    ]
     (tmp_path / "job.sbatch").write_text("\r\n".join(lines))
     output = grescheck("check", "job.sbatch", cwd=tmp_path).expect(0).output
     assert "task 0 sees 0,1" in output
@@ -39,12 +45,23 @@ def test_check_reads_a_script_and_never_runs_it(tmp_path):
 
 
 def test_explore_finds_and_shrinks_a_fault_and_repeats_with_its_seed(tmp_path):
-    fault = 'if job.cpus_per_tres and job.cpus_per_tres:match("3$") then job.cpus_per_tres = job.cpus_per_tres:gsub("3$", "2") end'
+    fault = (
+        'if job.cpus_per_tres and job.cpus_per_tres:match("3$") then job.cpus_per_tres = '
+        'job.cpus_per_tres:gsub("3$", "2") end'
+    )
     with running_cluster(tmp_path, job_submit=job_submit(fault)) as cluster:
         failures = []
         for _ in range(2):
-            done = cluster.grescheck("explore", "--target=cluster", "--seed=3", "--max-examples=40", "--max-jobs=4").expect(1)
-            failures.append([line for line in (done.out / "failures.txt").read_text().splitlines() if line.startswith("cpus.per_gpu\tnew")])
+            done = cluster.grescheck(
+                "explore", "--target=cluster", "--seed=3", "--max-examples=40", "--max-jobs=4"
+            ).expect(1)
+            failures.append(
+                [
+                    line
+                    for line in (done.out / "failures.txt").read_text().splitlines()
+                    if line.startswith("cpus.per_gpu\tnew")
+                ]
+            )
     assert set(failures[0]) & set(failures[1])
     report = next(done.out.glob("new-*-cpus.per_gpu.md")).read_text()
     assert "--cpus-per-gpu=3 sh -c" in report
@@ -59,7 +76,13 @@ def test_explore_takes_the_sandbox_even_where_a_cluster_is_configured(tmp_path):
 
 
 def test_two_sandboxes_at_once(tmp_path):
-    command = ("sandbox", "--", "sh", "-c", "srun --gpus=2 -N1 printenv SLURM_JOB_ID CUDA_VISIBLE_DEVICES; sleep 1; exit 7")
+    command = (
+        "sandbox",
+        "--",
+        "sh",
+        "-c",
+        "srun --gpus=2 -N1 printenv SLURM_JOB_ID CUDA_VISIBLE_DEVICES; sleep 1; exit 7",
+    )
     with started(*command, cwd=tmp_path) as first, started(*command, cwd=tmp_path) as second:
         assert [finished(each, tmp_path).expect(7).output for each in (first, second)] == ["1\n0,1\n"] * 2
 
@@ -69,7 +92,9 @@ def test_a_sandbox_is_closed_to_others(cluster):
     # Its ports exist only in its own network.
     assert os.readlink("/proc/self/ns/net") != cluster.slurm("readlink", "/proc/self/ns/net").strip()
     if not os.geteuid():
-        nobody = subprocess.run([*cluster.client.prefix, "true"], user=pwd.getpwnam("nobody").pw_uid, capture_output=True)
+        nobody = subprocess.run(
+            [*cluster.client.prefix, "true"], user=pwd.getpwnam("nobody").pw_uid, capture_output=True
+        )
         assert b"Permission denied" in nobody.stderr
 
 
@@ -91,7 +116,13 @@ def test_usage(tmp_path, arguments, code, says):
 
 def test_a_bare_pytest_collects_only_the_checks_and_starts_nothing(tmp_path):
     environment = {**os.environ, "GRESCHECK_CACHE": str(tmp_path / "cache")}
-    done = subprocess.run([sys.executable, "-m", "pytest", "--collect-only", "-q"], cwd=ROOT, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "--collect-only", "-q"],
+        cwd=ROOT,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
     ids = [line for line in done.stdout.splitlines() if "::" in line]
     assert (done.returncode, list(tmp_path.iterdir())) == (0, [])
     assert len(ids) > 600

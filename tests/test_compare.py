@@ -20,7 +20,9 @@ FEW = ("-k", "three_on_two_nodes and mem_per_gpu")
 
 
 def test_a_real_record_of_each_format_opens_whole():
-    assert sorted(path.name for path in FORMAT_1.parent.iterdir()) == [f"format-{number}.json" for number in range(1, record.FORMAT + 1)]
+    assert sorted(path.name for path in FORMAT_1.parent.iterdir()) == [
+        f"format-{number}.json" for number in range(1, record.FORMAT + 1)
+    ]
     run = record.load(FORMAT_1)
     assert json.loads(record.encode(run)) == json.loads(FORMAT_1.read_text())
     assert set(run.counts()) == set(Verdict)
@@ -47,7 +49,9 @@ def run_with(verdict, memory="1M per GPU"):
     run = record.load(FORMAT_1)
     result = next(each for each in run.results if each.verdict is Verdict.PASS and each.jobs)
     job = replace(result.jobs[0], behaviour={"outcome": "ran", "memory": memory})
-    broken = (Finding(rule="r", promise="p", expected="<i>1</i>", actual="2"),) * (verdict in (Verdict.FAIL, Verdict.KNOWN))
+    broken = (Finding(rule="r", promise="p", expected="<i>1</i>", actual="2"),) * (
+        verdict in (Verdict.FAIL, Verdict.KNOWN)
+    )
     run.results = [replace(result, verdict=verdict, findings=broken, jobs=(job,))] if verdict else []
     return run
 
@@ -80,7 +84,10 @@ def test_behaviour_counts_as_well_as_verdicts():
 
 def test_differences_between_the_runs_come_first_and_text_stays_text():
     old, new = run_with(Verdict.PASS), copy.deepcopy(run_with(Verdict.FAIL))
-    new.selection, new.cluster = {"-k": "other"}, replace(new.cluster, settings=replace(new.cluster.settings, def_mem_per_cpu=7))
+    new.selection, new.cluster = (
+        {"-k": "other"},
+        replace(new.cluster, settings=replace(new.cluster.settings, def_mem_per_cpu=7)),
+    )
     compared = compare(old, new)
     assert pages.comparison(compared, "text").startswith("The selections differ")
     assert "def_mem_per_cpu: 100 -> 7" in compared.caveats[-1]
@@ -92,7 +99,10 @@ def test_a_baseline_finds_no_change_and_then_lost_coverage(tmp_path):
     grescheck("run", *FEW, "--out=golden", cwd=tmp_path).expect(0)
     grescheck("run", *FEW, "--baseline=golden", cwd=tmp_path).expect(0)
     assert "4 unchanged" in grescheck("compare", "golden", "out/run.json", cwd=tmp_path).expect(0).output
-    assert "2 lost coverage" in grescheck("run", "-k", f"{FEW[1]} and srun", "--baseline=golden", cwd=tmp_path).expect(1).output
+    assert (
+        "2 lost coverage"
+        in grescheck("run", "-k", f"{FEW[1]} and srun", "--baseline=golden", cwd=tmp_path).expect(1).output
+    )
 
 
 def test_repeat_reports_a_varying_verdict_as_flaky(tmp_path):
@@ -102,14 +112,18 @@ def test_repeat_reports_a_varying_verdict_as_flaky(tmp_path):
     assert "flaky: test_uneven_split[srun-three_on_two_nodes]: pass, fail, pass" in done.output
 
 
-@pytest.mark.parametrize(("old", "new", "verdict"), [("20.11", "22.05", "pass"), ("22.05", "24.11", "not applicable. Slurm does not allow")])
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"), [("20.11", "22.05", "pass"), ("22.05", "24.11", "not applicable. Slurm does not allow")]
+)
 def test_upgrade_in_place(tmp_path, old, new, verdict):
     done = grescheck("upgrade", "--from", old, "--to", new, *FEW, cwd=tmp_path).expect(0)
     assert f"Upgrade in place: {verdict}" in done.output
 
 
 def test_a_rehearsal_shows_fixes_and_documented_changes(tmp_path):
-    done = grescheck("upgrade", "--from=24.11", "--to=26.05", "-k", "with_ntasks_per_gpu or gres_beside", cwd=tmp_path).expect(0)
+    done = grescheck(
+        "upgrade", "--from=24.11", "--to=26.05", "-k", "with_ntasks_per_gpu or gres_beside", cwd=tmp_path
+    ).expect(0)
     assert "Upgrade in place: pass" in done.output
     assert "is refused although it fits" in done.output.partition("== fix")[2]
     assert "outcome: ran -> refused (fatal)" in done.output.partition("== documented change")[2]
@@ -121,7 +135,11 @@ def test_the_upgrade_check_fails_when_a_job_is_lost():
             file.unlink()
 
     with Target(TargetOptions("sandbox", "24.11")) as target:
-        broken = [claim.actual for claim in upgrade_in_place(target, find_installation("26.05"), lose_the_jobs) if not claim.held]
+        broken = [
+            claim.actual
+            for claim in upgrade_in_place(target, find_installation("26.05"), lose_the_jobs)
+            if not claim.held
+        ]
     assert "job 1 is lost" in broken
 
 
@@ -130,5 +148,10 @@ def test_a_broken_cell_does_not_stop_the_matrix(tmp_path):
     (tmp_path / "m.toml").write_text(f'releases = ["19.05", "22.05"]\ncell_timeout = 8\n{selections}')
     done = grescheck("matrix", "m.toml", cwd=tmp_path).expect(4)
     rows = [row.split()[:2] for row in (done.out / "matrix.txt").read_text().splitlines()]
-    assert rows == [["19.05-mixed-few", "NOT"], ["19.05-mixed-all", "NOT"], ["22.05-mixed-few", "PASSED"], ["22.05-mixed-all", "INCONCLUSIVE"]]
+    assert rows == [
+        ["19.05-mixed-few", "NOT"],
+        ["19.05-mixed-all", "NOT"],
+        ["22.05-mixed-few", "PASSED"],
+        ["22.05-mixed-all", "INCONCLUSIVE"],
+    ]
     assert (done.out / "junit.xml").read_text().count("<testsuite ") == 4

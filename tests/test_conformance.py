@@ -20,7 +20,9 @@ def full_run(tmp_path_factory):
 
     def run(release, layout):
         if (release, layout) not in done:
-            done[release, layout] = grescheck("run", "--slurm", release, "--layout", layout, cwd=tmp_path_factory.mktemp("run"))
+            done[release, layout] = grescheck(
+                "run", "--slurm", release, "--layout", layout, cwd=tmp_path_factory.mktemp("run")
+            )
         return done[release, layout]
 
     return run
@@ -28,7 +30,10 @@ def full_run(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("release", "layout"),
-    [pytest.param(*cell, marks=[pytest.mark.exhaustive] * (cell not in ON_EVERY_CHANGE)) for cell in itertools.product(RELEASES, LAYOUTS)],
+    [
+        pytest.param(*cell, marks=[pytest.mark.exhaustive] * (cell not in ON_EVERY_CHANGE))
+        for cell in itertools.product(RELEASES, LAYOUTS)
+    ],
 )
 def test_the_suite_is_green(full_run, release, layout):
     counts = full_run(release, layout).expect(0).run.counts()
@@ -39,7 +44,11 @@ def test_the_suite_is_green(full_run, release, layout):
 def test_the_runs_show_what_an_upgrade_changes(full_run):
     compared = compare(full_run("22.05", "multi_type").run, full_run("24.11", "multi_type").run)
     causes = {(change.kind, excuse.id) for change in compared.changes for excuse in change.excuses}
-    assert {(Kind.REGRESSION, "surplus-cpus"), (Kind.REGRESSION, "step-cannot-start-with-cpus-per-gpu"), (Kind.FIX, "typed-tasks-see-no-gpu")} <= causes
+    assert {
+        (Kind.REGRESSION, "surplus-cpus"),
+        (Kind.REGRESSION, "step-cannot-start-with-cpus-per-gpu"),
+        (Kind.FIX, "typed-tasks-see-no-gpu"),
+    } <= causes
     documented = [change.id for change in compared.changes if change.kind is Kind.DOCUMENTED_CHANGE]
     assert any("test_a_steps_gpus_beside_inherited_gpus_per_node" in each for each in documented)
 
@@ -48,7 +57,9 @@ def test_the_main_job_leaves_nothing_behind(tmp_path):
     scratch = tmp_path / ("a long name " * 12)
     scratch.mkdir()
     before = set(Path("/tmp").glob("grescheck-*"))
-    done = grescheck("run", "-k", "mem_per_gpu", cwd=tmp_path, env={"TMPDIR": str(scratch), "LC_ALL": "tr_TR.ISO-8859-9"}).expect(0)
+    done = grescheck(
+        "run", "-k", "mem_per_gpu", cwd=tmp_path, env={"TMPDIR": str(scratch), "LC_ALL": "tr_TR.ISO-8859-9"}
+    ).expect(0)
     lines = done.output.strip().splitlines()
     assert done.run.counts()[Verdict.PASS] >= 60
     assert all("sandbox" in line for line in (lines[0], lines[-1]))
@@ -57,12 +68,16 @@ def test_the_main_job_leaves_nothing_behind(tmp_path):
 
 
 def test_accounting(tmp_path):
-    done = grescheck("run", "--slurm=26.05", "--layout=accounting", "-k", "accounting or observers", cwd=tmp_path).expect(0)
+    done = grescheck(
+        "run", "--slurm=26.05", "--layout=accounting", "-k", "accounting or observers", cwd=tmp_path
+    ).expect(0)
     assert [name for name, verdict in done.verdicts().items() if verdict != "pass" and "pyslurm" not in name] == []
 
 
 def test_slices_and_other_gres(tmp_path):
-    done = grescheck("run", "--slurm=24.11", "--layout=slices", "-k", "slices or count_only or twice", cwd=tmp_path).expect(0)
+    done = grescheck(
+        "run", "--slurm=24.11", "--layout=slices", "-k", "slices or count_only or twice", cwd=tmp_path
+    ).expect(0)
     assert set(done.verdicts().values()) == {"pass"}
 
 

@@ -21,7 +21,9 @@ def broken_sites():
 def test_a_broken_site_fails(tmp_path, layout):
     _, selection, culprit = header(layout)
     site = FAULTS / ("site-with-lua.toml" if layout.with_suffix(".lua").exists() else "site.toml")
-    done = grescheck("run", "--slurm=22.05", "--layout", layout, "--site", site, "-k", selection, cwd=tmp_path).expect(1)
+    done = grescheck("run", "--slurm=22.05", "--layout", layout, "--site", site, "-k", selection, cwd=tmp_path).expect(
+        1
+    )
     failures = [result for result in done.run.results if result.verdict == "fail"]
     assert culprit in done.output.partition("= grescheck =")[2] or all(
         culprit in str(result.findings) + result.source for result in failures
@@ -44,9 +46,13 @@ def test_a_declared_feature_is_never_not_applicable(tmp_path):
     assert verdicts["test_with_one_gpu[srun-123M]"] == "fail"
 
 
-@pytest.mark.parametrize(("node", "expires", "code"), [("n2", "2999-01-01", 0), ("n2", "2001-01-01", 1), ("n1", "2999-01-01", 1)])
+@pytest.mark.parametrize(
+    ("node", "expires", "code"), [("n2", "2999-01-01", 0), ("n2", "2001-01-01", 1), ("n1", "2999-01-01", 1)]
+)
 def test_a_waiver_covers_its_node_until_it_expires(tmp_path, node, expires, code):
     waiver = f'[[waivers]]\nnodes = "{node}"\nreason = "ticket 7"\nexpires = {expires}\n'
     (tmp_path / "site.toml").write_text((FAULTS / "site.toml").read_text() + waiver)
-    done = grescheck("run", "--layout", FAULTS / "node_memory_short.toml", "--site=site.toml", "-m", "sweep", cwd=tmp_path)
+    done = grescheck(
+        "run", "--layout", FAULTS / "node_memory_short.toml", "--site=site.toml", "-m", "sweep", cwd=tmp_path
+    )
     assert ("ticket 7" in done.expect(code).output) == (node == "n2")

@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-
 FEW = ["-k", "mem_per_gpu and three_on_two_nodes"]
 
 
@@ -29,7 +28,11 @@ def clone(into):
         if (ROOT / name).exists():
             (into / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, into / name)
-    for words in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "test"]):
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "test"],
+    ):
         run("git", *words, cwd=into)
     return into
 
@@ -40,9 +43,16 @@ def test_the_wheel_and_an_install_from_git_run_outside_the_checkout(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"grescheck"}
-    for name in ("conftest.py", "slurm_tests/test_mem_per_gpu.py", "config/known-defects.toml", "fixtures/clusters/mixed.toml"):
+    for name in (
+        "conftest.py",
+        "slurm_tests/test_mem_per_gpu.py",
+        "config/known-defects.toml",
+        "fixtures/clusters/mixed.toml",
+    ):
         assert f"grescheck/suite/{name}" in names
-    assert b"pytest11" not in zipfile.ZipFile(wheel).read(next(name for name in names if name.endswith("entry_points.txt")))
+    assert b"pytest11" not in zipfile.ZipFile(wheel).read(
+        next(name for name in names if name.endswith("entry_points.txt"))
+    )
 
     venv, elsewhere = tmp_path / "an install", tmp_path / "some where"
     elsewhere.mkdir()
@@ -51,7 +61,11 @@ def test_the_wheel_and_an_install_from_git_run_outside_the_checkout(tmp_path):
         run(venv / "bin/python", "-m", "pip", "install", *requirement)
         assert "3 passed" in run(venv / "bin/grescheck", "run", *FEW, cwd=elsewhere)
     assert len(list(elsewhere.glob("grescheck-results/*/report.html"))) == 2
-    assert not [path for path in venv.glob("lib/*/site-packages/grescheck/**/*") if path.name in (".pytest_cache", "grescheck-results")]
+    assert not [
+        path
+        for path in venv.glob("lib/*/site-packages/grescheck/**/*")
+        if path.name in (".pytest_cache", "grescheck-results")
+    ]
 
 
 def test_the_readmes_commands_from_a_fresh_clone(tmp_path):
@@ -70,7 +84,20 @@ def test_an_ordinary_user_with_a_read_only_checkout():
         home = Path(name)
         checkout = clone(home / "checkout")
         os.chown(home, user.pw_uid, user.pw_gid)
-        kept = {key: value for key, value in os.environ.items() if re.search("PIP_|proxy|CERT|GRESCHECK_DEBIAN", key, re.IGNORECASE)}
+        kept = {
+            key: value
+            for key, value in os.environ.items()
+            if re.search("PIP_|proxy|CERT|GRESCHECK_DEBIAN", key, re.IGNORECASE)
+        }
         environment = {**kept, "HOME": name, "PATH": "/usr/bin:/bin", "GRESCHECK_VENV": f"{name}/venv"}
-        output = run(checkout / "scripts/run", "-k", "mem_per_gpu", cwd=home, env=environment, user=user.pw_uid, group=user.pw_gid, extra_groups=[])
+        output = run(
+            checkout / "scripts/run",
+            "-k",
+            "mem_per_gpu",
+            cwd=home,
+            env=environment,
+            user=user.pw_uid,
+            group=user.pw_gid,
+            extra_groups=[],
+        )
         assert int(re.search(r"(\d+) passed", output)[1]) >= 60

@@ -64,7 +64,9 @@ def test_a_job_that_someone_cancels_is_inconclusive(tmp_path, state):
     with running_cluster(tmp_path, task_prolog=slow_tasks(4)) as cluster:
         theirs = {cluster.occupy("-N3", "--exclusive")} if state == "PD" else set()
         with cluster.started("run", *THREE, "--queue-timeout=15") as process:
-            cluster.slurm("scancel", *eventually(lambda: len(ours := cluster.jobs("-t", state).keys() - theirs) == 3 and ours))
+            cluster.slurm(
+                "scancel", *eventually(lambda: len(ours := cluster.jobs("-t", state).keys() - theirs) == 3 and ours)
+            )
             done = finished(process, tmp_path).expect(10)
     assert_not_blamed(done)
     assert list(done.verdicts().values()).count("inconclusive") == 3
@@ -83,7 +85,9 @@ def test_a_job_that_someone_requeues_is_not_blamed(tmp_path):
 def test_a_job_that_is_preempted_is_inconclusive(tmp_path):
     with running_cluster(tmp_path, task_prolog=slow_tasks(5)) as cluster:
         conf = cluster.files / "slurm.conf"
-        extra = "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=urgent Nodes=ALL PriorityTier=9\n"
+        extra = (
+            "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=urgent Nodes=ALL PriorityTier=9\n"
+        )
         conf.write_text(conf.read_text().replace("PreemptMode=off", "") + extra)
         cluster.signal("KILL", cluster.files / "slurmctld.pid")
         cluster.inside("slurmctld -D &")
@@ -109,7 +113,11 @@ def test_a_signal_cancels_all_that_is_outstanding(cluster, number):
         process.send_signal(number)
         process.send_signal(signal.SIGINT)
         done = finished(process, cluster.folder).expect(2)
-    assert (cluster.jobs(), done.run.finished, set(done.verdicts().values())) == ({theirs: "theirs"}, False, {"inconclusive"})
+    assert (cluster.jobs(), done.run.finished, set(done.verdicts().values())) == (
+        {theirs: "theirs"},
+        False,
+        {"inconclusive"},
+    )
     assert list(cluster.folder.glob("state/grescheck/runs/*")) == []
 
 
@@ -140,7 +148,11 @@ def test_an_unwritable_out_is_refused_before_any_job(cluster):
 def test_a_disk_that_fills_is_no_pass_and_leaves_a_whole_record(tmp_path):
     (tmp_path / "small").mkdir()
     script = 'mount -t tmpfs -o size=24k none small && "$@"; code=$?; cp -r small out; exit $code'
-    prefix = ("unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh") if os.geteuid() else ("unshare", "--mount", "sh", "-c", script, "sh")
+    prefix = (
+        ("unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh")
+        if os.geteuid()
+        else ("unshare", "--mount", "sh", "-c", script, "sh")
+    )
     done = grescheck("run", "--out=small", "-p", "no:cacheprovider", *MANY, cwd=tmp_path, prefix=prefix).expect(4)
     assert "No space left on device" in done.output
     assert "PASSED" not in done.output.splitlines()[-1]
@@ -148,6 +160,6 @@ def test_a_disk_that_fills_is_no_pass_and_leaves_a_whole_record(tmp_path):
 
 
 def test_where_user_namespaces_are_forbidden_it_says_so(tmp_path):
-    script = "echo 0 >/proc/sys/user/max_user_namespaces && exec setpriv --bounding-set=-all --inh-caps=-all \"$@\""
+    script = 'echo 0 >/proc/sys/user/max_user_namespaces && exec setpriv --bounding-set=-all --inh-caps=-all "$@"'
     done = grescheck("run", *THREE, cwd=tmp_path, prefix=("unshare", "--map-root-user", "sh", "-c", script, "sh"))
     assert "needs user namespaces" in done.expect(4).output

@@ -33,7 +33,10 @@ def job(release, name):
 def test_an_uneven_split(release):
     record = job(release, "uneven_split")
     assert (record.node_count, record.tres["mem"], record.memory) == (2, "1.50G", 1536)
-    assert sorted((node.gpu_count, len(node.gpu_indexes), node.memory) for node in record.nodes) == [(1, 1, 512), (2, 2, 1024)]
+    assert sorted((node.gpu_count, len(node.gpu_indexes), node.memory) for node in record.nodes) == [
+        (1, 1, 512),
+        (2, 2, 1024),
+    ]
 
 
 def test_a_line_for_a_range_describes_each_node(release):
@@ -67,7 +70,16 @@ def test_a_pending_job_has_nothing_allocated(release):
     assert "mem" in record.requested_tres
 
 
-@pytest.mark.parametrize(("good", "bad"), [("Mem=512", "Mem=half"), ("NumNodes=", "Nodes#="), ("(IDX:", "(IDS:"), ("mem=1.50G", "mem=1,5G"), ("     Nodes=", "     Hosts=")])
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        ("Mem=512", "Mem=half"),
+        ("NumNodes=", "Nodes#="),
+        ("(IDX:", "(IDS:"),
+        ("mem=1.50G", "mem=1,5G"),
+        ("     Nodes=", "     Hosts="),
+    ],
+)
 def test_what_is_not_understood_is_quoted(release, good, bad):
     with pytest.raises(NotUnderstood) as raised:
         parse_jobs(captured(release, "job-uneven_split.txt").replace(good, bad))
@@ -76,13 +88,25 @@ def test_what_is_not_understood_is_quoted(release, good, bad):
 
 def test_the_cluster(release):
     nodes = discovery.parse_nodes(captured(release, "nodes.txt"))
-    assert [(node.name, node.gpu_count, node.total_cpus, node.memory) for node in nodes] == [("n1", 4, 8, 16000), ("n2", 4, 8, 16000), ("n3", 2, 8, 16000)]
+    assert [(node.name, node.gpu_count, node.total_cpus, node.memory) for node in nodes] == [
+        ("n1", 4, 8, 16000),
+        ("n2", 4, 8, 16000),
+        ("n3", 2, 8, 16000),
+    ]
     assert sum(node.free_gpus for node in nodes) == 7
     partitions = {each.name: each for each in discovery.parse_partitions(captured(release, "partitions.txt"))}
-    assert (partitions["gpu"].default, partitions["def_mem"].def_mem_per_gpu, partitions["def_cpu"].def_cpu_per_gpu) == (True, 1000, 2)
+    assert (
+        partitions["gpu"].default,
+        partitions["def_mem"].def_mem_per_gpu,
+        partitions["def_cpu"].def_cpu_per_gpu,
+    ) == (True, 1000, 2)
     assert (partitions["max_mem_cpu"].max_mem_per_cpu, partitions["max_mem_node"].max_mem_per_node) == (1000, 4000)
     settings = discovery.parse_settings(discovery.parse_config(captured(release, "config.txt")))
-    assert (settings.schedules_gpus, settings.select_type_parameters, settings.def_mem_per_cpu) == (True, "cr_core_memory", 100)
+    assert (settings.schedules_gpus, settings.select_type_parameters, settings.def_mem_per_cpu) == (
+        True,
+        "cr_core_memory",
+        100,
+    )
 
 
 @pytest.mark.parametrize("release", ["23.11", "24.11", "25.11", "26.05"])
@@ -95,7 +119,12 @@ def test_json_agrees_with_text(release):
 
 @pytest.mark.parametrize(
     ("parser", "name"),
-    [(parse_jobs, "job-two_types.txt"), (discovery.parse_nodes, "nodes.txt"), (discovery.parse_partitions, "partitions.txt"), (observers.parse_json, "job.json")],
+    [
+        (parse_jobs, "job-two_types.txt"),
+        (discovery.parse_nodes, "nodes.txt"),
+        (discovery.parse_partitions, "partitions.txt"),
+        (observers.parse_json, "job.json"),
+    ],
 )
 @seeded
 @given(st.floats(0, 1), st.integers(0, 30), st.text("=,:()[]-0 \nGx", max_size=6))
@@ -110,7 +139,9 @@ def test_damaged_output_is_read_or_quoted(parser, name, place, length, junk):
 @given(st.lists(st.text(st.characters(blacklist_characters="@\n"), max_size=30), min_size=3, max_size=3))
 def test_a_plugins_noise_does_not_hide_a_task(noise):
     facts = ["var CUDA_VISIBLE_DEVICES=0,2", "var SLURMD_NODENAME=n1", "end "]
-    [task] = probe.read_tasks("".join(f"{each}\n{each}@grescheck task n1:7 {fact}\n" for each, fact in zip(noise, facts)))
+    [task] = probe.read_tasks(
+        "".join(f"{each}\n{each}@grescheck task n1:7 {fact}\n" for each, fact in zip(noise, facts))
+    )
     assert (task.node, task.devices) == ("n1", ("0", "2"))
 
 
@@ -120,4 +151,8 @@ def test_another_jobs_name_is_never_taken_for_ours(name):
     entry = queue.parse_entry(f"@job|12|PENDING|<>|<{name}>|<Resources>")
     assert entry is None or entry.job_id == 12
     ours = queue.parse_entry("@job|12|PENDING|<n[1-2]>|<grescheck-1-1>|<ReqNodeNotAvail, UnavailableNodes:n3>")
-    assert (ours.name, ours.nodes, ours.reason) == ("grescheck-1-1", ("n1", "n2"), "ReqNodeNotAvail, UnavailableNodes:n3")
+    assert (ours.name, ours.nodes, ours.reason) == (
+        "grescheck-1-1",
+        ("n1", "n2"),
+        "ReqNodeNotAvail, UnavailableNodes:n3",
+    )

@@ -10,13 +10,22 @@ from support import ELSEWHERE, eventually, finished, grescheck, job_submit, runn
 from grescheck.results.record import Verdict
 
 SMALL = ("-k", "test_with_one_gpu and not per_node and not per_task and 123M")
-TWO_PARTITIONS = ELSEWHERE.replace("default = true", 'nodes = "gpu-a[07-08]"') + '[[partitions]]\nname = "other"\nnodes = "big1"\n'
+TWO_PARTITIONS = (
+    ELSEWHERE.replace("default = true", 'nodes = "gpu-a[07-08]"') + '[[partitions]]\nname = "other"\nnodes = "big1"\n'
+)
 
 
 def test_the_main_selection_passes_and_changes_nothing(cluster):
     theirs = cluster.occupy("--mem=100")
     config = cluster.slurm("scontrol", "show", "partitions")
-    inherited = {"SLURM_JOB_ID": theirs, "SBATCH_GPUS": "7", "SQUEUE_STATES": "CD", "SALLOC_PARTITION": "x", "CUDA_VISIBLE_DEVICES": "9", "TOKEN": "hunter2"}
+    inherited = {
+        "SLURM_JOB_ID": theirs,
+        "SBATCH_GPUS": "7",
+        "SQUEUE_STATES": "CD",
+        "SALLOC_PARTITION": "x",
+        "CUDA_VISIBLE_DEVICES": "9",
+        "TOKEN": "hunter2",
+    }
     done = cluster.grescheck("run", "--target=cluster", "-k", "mem_per_gpu", "--max-jobs=6", env=inherited).expect(0)
     assert done.run.counts()[Verdict.PASS] >= 60
     assert done.output.startswith("grescheck: checking cluster elsewhere")
@@ -32,7 +41,9 @@ def test_a_plugin_that_changes_memory_fails(tmp_path, condition, failing):
     halve = f'if {condition} and job.mem_per_tres then job.mem_per_tres = job.mem_per_tres:gsub("123$", "61") end'
     with running_cluster(tmp_path, job_submit=job_submit(halve)) as cluster:
         done = cluster.grescheck("run", *SMALL).expect(1)
-        assert {name.partition("[")[2].partition("-")[0] for name, verdict in done.verdicts().items() if verdict == "fail"} == failing
+        assert {
+            name.partition("[")[2].partition("-")[0] for name, verdict in done.verdicts().items() if verdict == "fail"
+        } == failing
         for part in ("promise:", "expected: 123M", "actual:   61M", "node ", "job ", "Mem=61"):
             assert part in done.output
         reproducer = next(each for each in done.run.results if each.verdict == "fail").jobs[0].reproducer
@@ -53,7 +64,16 @@ def test_choosing_a_partition(tmp_path):
 
 
 def test_nodelist_and_reservation_confine_the_jobs(cluster):
-    cluster.slurm("scontrol", "create", "reservation", "ReservationName=mine", "Nodes=big1", "StartTime=now", "Duration=20", f"Users={cluster.slurm('id', '-un').strip()}")
+    cluster.slurm(
+        "scontrol",
+        "create",
+        "reservation",
+        "ReservationName=mine",
+        "Nodes=big1",
+        "StartTime=now",
+        "Duration=20",
+        f"Users={cluster.slurm('id', '-un').strip()}",
+    )
     for option, node in (("--nodelist=gpu-a08", "gpu-a08"), ("--reservation=mine", "big1")):
         run = cluster.grescheck("run", option, *SMALL).expect(0).run
         ids = ",".join(str(each) for result in run.results for job in result.jobs for each in job.job_ids)
@@ -71,13 +91,18 @@ def test_on_a_busy_cluster_what_fits_passes_and_the_rest_is_inconclusive(cluster
     theirs = {cluster.occupy("-w", node, "--gpus=1", "--mem=100") for node in ("gpu-a07", "gpu-a08", "big1")}
     done = cluster.grescheck("run", "-k", "test_gpus_per_node and srun or sweep", "--queue-timeout=4").expect(10)
     verdicts = done.verdicts()
-    assert (verdicts["test_gpus_per_node[srun-two_on_two_nodes]"], verdicts["test_gpus_per_node[srun-all_of_a_node]"]) == ("pass", "inconclusive")
+    assert (
+        verdicts["test_gpus_per_node[srun-two_on_two_nodes]"],
+        verdicts["test_gpus_per_node[srun-all_of_a_node]"],
+    ) == ("pass", "inconclusive")
     assert "5 of 8 GPUs on 0 of 3 nodes" in done.output
     assert cluster.jobs().keys() == theirs
     cluster.slurm("scancel", *theirs)
     eventually(lambda: not cluster.jobs())
     again = cluster.grescheck("run", "--lf").expect(0).verdicts()
-    assert {name for name in again if name.startswith("test_")} == {name for name, verdict in verdicts.items() if verdict == "inconclusive"}
+    assert {name for name in again if name.startswith("test_")} == {
+        name for name, verdict in verdicts.items() if verdict == "inconclusive"
+    }
 
 
 def test_it_will_not_preempt(cluster):
@@ -150,7 +175,9 @@ def test_inventory_round_trip_and_twin(cluster):
 def test_a_payload_runs_on_all_of_a_nodes_gpus_at_once(cluster):
     meet = 'touch "here-$CUDA_VISIBLE_DEVICES"; until [ "$(ls here-* | wc -l)" = 3 ]; do sleep 0.1; done'
     payload = f'{meet}; echo "<b>GPU $CUDA_VISIBLE_DEVICES"; [ "$CUDA_VISIBLE_DEVICES" != 1 ]'
-    done = cluster.grescheck("run", "-m", "sweep", "--nodelist=gpu-a07", "--payload", payload, "--payload-timeout=20").expect(1)
+    done = cluster.grescheck(
+        "run", "-m", "sweep", "--nodelist=gpu-a07", "--payload", payload, "--payload-timeout=20"
+    ).expect(1)
     assert [(node.name, node.proven, node.failed) for node in done.run.coverage] == [("gpu-a07", (0, 2), (1,))]
     assert "<b>GPU 1" in (done.out / "payload/gpu-a07-gpu1.log").read_text()
 

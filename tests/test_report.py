@@ -46,10 +46,15 @@ def test_the_report_in_a_browser(tmp_path):
     page = pages.report(run)
     assert not re.search(r"<(link|script|img)[^>]*(href|src)=", page)
     (tmp_path / "report.html").write_text(page.replace("</body>", f"{READER}</body>"))
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    flags = (
+        "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update "
+        "disable-sync"
+    )
     options = [f"--{flag}" for flag in flags.split()] + ["--no-sandbox"] * (not os.geteuid())
     command = [chromium, *options, f"--user-data-dir={tmp_path}/profile", "--window-size=1200,900", "--dump-dom"]
-    dom = subprocess.run([*command, (tmp_path / "report.html").as_uri()], capture_output=True, text=True, check=True).stdout
+    dom = subprocess.run(
+        [*command, (tmp_path / "report.html").as_uri()], capture_output=True, text=True, check=True
+    ).stdout
     seen = json.loads(html.unescape(re.search("<title>(.*)</title>", dom)[1]))
     assert seen["top"].split()[:2] == ["FAILED", "sandbox"]
     assert (seen["all"], seen["withoutPasses"]) == (len(run.results), len(run.results) - run.counts()[Verdict.PASS])
@@ -61,6 +66,9 @@ def test_junit_is_well_formed_and_never_green_without_cause():
     run = nasty_run()
     suite = ElementTree.fromstring(junit({"grescheck": run}))[0]
     counts = run.counts()
-    assert [len(suite.findall(f"testcase/{tag}")) for tag in ("failure", "error")] == [counts[Verdict.FAIL], counts[Verdict.INCONCLUSIVE]]
+    assert [len(suite.findall(f"testcase/{tag}")) for tag in ("failure", "error")] == [
+        counts[Verdict.FAIL],
+        counts[Verdict.INCONCLUSIVE],
+    ]
     run.results, run.exit_code = [], 10
     assert ElementTree.fromstring(junit({"grescheck": run}))[0].get("errors") == "1"

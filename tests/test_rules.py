@@ -36,7 +36,9 @@ COMMANDS = {
 @pytest.fixture(scope="module")
 def jobs():
     steps = with_steps(Request(nodelist="n2", ntasks=2, gpus=2, mem_per_cpu=50), (ONE, ONE)).but(launcher="salloc")
-    return judged_jobs({**{name: submission(line) for name, line in COMMANDS.items()}, "steps": steps}, "22.05", "multi_type")
+    return judged_jobs(
+        {**{name: submission(line) for name, line in COMMANDS.items()}, "steps": steps}, "22.05", "multi_type"
+    )
 
 
 def evidence(**changes):
@@ -57,7 +59,9 @@ def node(gres=None, **changes):
 
 
 def tres(**entries):
-    return lambda job: record(tres={**job.allocation.tres, **{name.replace("_", "/"): value for name, value in entries.items()}})(job)
+    return lambda job: record(
+        tres={**job.allocation.tres, **{name.replace("_", "/"): value for name, value in entries.items()}}
+    )(job)
 
 
 def with_variables(tasks, variables):
@@ -77,17 +81,25 @@ def every_task(**changes):
 
 
 def sees(devices):
-    return task(**dict.fromkeys(("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL"), devices))
+    return task(
+        **dict.fromkeys(
+            ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL"), devices
+        )
+    )
 
 
 def step_sees(devices):
-    return lambda job: evidence(steps=first_of(job.steps, tasks=with_variables(job.steps[0].tasks, {"CUDA_VISIBLE_DEVICES": devices})))(job)
+    return lambda job: evidence(
+        steps=first_of(job.steps, tasks=with_variables(job.steps[0].tasks, {"CUDA_VISIBLE_DEVICES": devices}))
+    )(job)
 
 
 def cluster(part, **changes):
     def change(job):
         value = getattr(job.cluster, part)
-        new = tuple(changed(each, **changes) for each in value) if isinstance(value, tuple) else changed(value, **changes)
+        new = (
+            tuple(changed(each, **changes) for each in value) if isinstance(value, tuple) else changed(value, **changes)
+        )
         return replace(job, cluster=changed(job.cluster, **{part: new}))
 
     return change
@@ -157,15 +169,30 @@ SPOILT = {
     ),
     "pending.tres": ("held", record(requested_tres={"mem": "350M"})),
     "shares.capacity": ("shard", node("shard:5(IDX:0)")),
-    "shares.mps_percentage": ("mps", task(CUDA_MPS_ACTIVE_THREAD_PERCENTAGE="100"), task(CUDA_MPS_ACTIVE_THREAD_PERCENTAGE="50")),
+    "shares.mps_percentage": (
+        "mps",
+        task(CUDA_MPS_ACTIVE_THREAD_PERCENTAGE="100"),
+        task(CUDA_MPS_ACTIVE_THREAD_PERCENTAGE="50"),
+    ),
     "steps.disjoint": ("steps", lambda job: step_sees(job.steps[1].tasks[0].devices[0])(job)),
     "steps.gpu_count": ("steps", step_sees("0,1")),
     "steps.own": ("split", own_step(status=1, tasks=())),
     "steps.within_job": ("steps", step_sees("3")),
     "tasks.count": ("tasks", lambda job: own_step(tasks=job.tasks[:1])(job)),
-    "tres.billing": ("batch", tres(billing="23"), both(cluster("partitions", tres_billing_weights="cpu=1,gres/gpu=10"), tres(gres_gpu="2", billing="24"))),
-    "tres.gres": ("batch", tres(gres_gpu="1"), both(cluster("settings", accounting_storage_tres="gres/gpu"), tres(gres_gpu="2"))),
-    "variables.batch_script": ("batch", lambda job: evidence(scripts=with_variables(job.evidence.scripts, {"SLURM_JOB_GPUS": "0"}))(job)),
+    "tres.billing": (
+        "batch",
+        tres(billing="23"),
+        both(cluster("partitions", tres_billing_weights="cpu=1,gres/gpu=10"), tres(gres_gpu="2", billing="24")),
+    ),
+    "tres.gres": (
+        "batch",
+        tres(gres_gpu="1"),
+        both(cluster("settings", accounting_storage_tres="gres/gpu"), tres(gres_gpu="2")),
+    ),
+    "variables.batch_script": (
+        "batch",
+        lambda job: evidence(scripts=with_variables(job.evidence.scripts, {"SLURM_JOB_GPUS": "0"}))(job),
+    ),
     "variables.gpus_on_node": ("batch", task(SLURM_GPUS_ON_NODE="1")),
     "variables.ranks": ("tasks", task(SLURM_LOCALID="1")),
 }

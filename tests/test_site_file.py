@@ -27,9 +27,13 @@ NIGHTLY = (ROOT / "config/nightly.toml").read_text()
         lambda text: text.replace("\n", "\r").rstrip().encode(),
         lambda text: text.replace(" = ", "\t=  ").encode(),
         lambda text: text.replace('"96G"', '"96 GB"').replace('"1007G"', "1031168").encode(),
-        lambda text: text.replace("CR_Core_Memory", "cr_core_MEMORY").replace("def_mem_per_gpu", "DefMemPerGPU").encode(),
+        lambda text: (
+            text.replace("CR_Core_Memory", "cr_core_MEMORY").replace("def_mem_per_gpu", "DefMemPerGPU").encode()
+        ),
         lambda text: text.replace('"gpu[001-200]"', '["gpu[001-100]", "gpu101, gpu[102-200]"]').encode(),
-        lambda text: text.replace("gpu:h100:8(S:0,1)", "GPU:h100:8(S:0-1)").replace("2027-01-31", '"2027-01-31"').encode(),
+        lambda text: (
+            text.replace("gpu:h100:8(S:0,1)", "GPU:h100:8(S:0-1)").replace("2027-01-31", '"2027-01-31"').encode()
+        ),
     ],
 )
 def test_variations_mean_the_same(tmp_path, save):
@@ -63,7 +67,10 @@ def test_a_mistake_is_named(tmp_path, good, bad, message):
 
 @pytest.mark.parametrize(("parser", "text"), [(parse_site, EXAMPLE), (parse_matrix, NIGHTLY)], ids=["site", "matrix"])
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(st.integers(0, 99), st.sampled_from(["1", "-1", "1.5", "true", '""', '"x y"', "[]", "[1]", "{}", "[{}]", "2027-01-01", "inf", '"\'"']))
+@given(
+    st.integers(0, 99),
+    st.sampled_from(["1", "-1", "1.5", "true", '""', '"x y"', "[]", "[1]", "{}", "[{}]", "2027-01-01", "inf", '"\'"']),
+)
 def test_any_value_is_read_or_refused(parser, text, at, value):
     lines = text.splitlines()
     keys = [number for number, line in enumerate(lines) if " = " in line]
@@ -80,8 +87,14 @@ def test_a_huge_file_is_refused(tmp_path):
 
 
 def test_a_twin_keeps_a_few_nodes_of_each_shape_and_says_what_it_lacks(tmp_path):
-    text = ELSEWHERE.replace("gpu-a[07-08]", "gpu-a[001-500]").replace("[settings]", '[settings]\njob_submit_plugins = "lua"\nconstrain_devices = true')
+    text = ELSEWHERE.replace("gpu-a[07-08]", "gpu-a[001-500]").replace(
+        "[settings]", '[settings]\njob_submit_plugins = "lua"\nconstrain_devices = true'
+    )
     (tmp_path / "site.toml").write_text(text)
     twin = load_layout(str(tmp_path / "site.toml"))
     assert twin.partitions[0].nodes == "big1,gpu-a[001-003]"
-    assert [note.split()[:3] for note in twin.not_mirrored] == [["497", "of", "501"], ["the", "job_submit", "plugins"], ["cgroup", "constraints;", "with"]]
+    assert [note.split()[:3] for note in twin.not_mirrored] == [
+        ["497", "of", "501"],
+        ["the", "job_submit", "plugins"],
+        ["cgroup", "constraints;", "with"],
+    ]

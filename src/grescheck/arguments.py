@@ -34,7 +34,12 @@ def add_sandbox_options(add: Add) -> None:
 
 
 def add_target_options(add: Add, default: str = "auto") -> None:
-    add("--target", choices=("auto", "cluster", "sandbox"), default=default, help=f"auto takes the cluster if one is configured (default: {default})")
+    add(
+        "--target",
+        choices=("auto", "cluster", "sandbox"),
+        default=default,
+        help=f"auto takes the cluster if one is configured (default: {default})",
+    )
     add_sandbox_options(add)
     add("--partition", help="submit to this partition (default: the one with GPUs)")
     add("--account", help="submit under this account")
@@ -46,8 +51,17 @@ def add_target_options(add: Add, default: str = "auto") -> None:
 def add_job_options(add: Add) -> None:
     add("--site", metavar="FILE", help="what the cluster should be, and how to submit to it")
     add("--max-jobs", type=whole_number(1, 256), metavar="N", help="most jobs at once (default: 8; 12 in the sandbox)")
-    add("--queue-timeout", type=seconds, metavar="SECONDS", help="give up on a job that waits this long (default: 300; 30 in the sandbox)")
-    add("--whole-cluster", action="store_true", help="also run what needs whole nodes, other partitions or an idle cluster")
+    add(
+        "--queue-timeout",
+        type=seconds,
+        metavar="SECONDS",
+        help="give up on a job that waits this long (default: 300; 30 in the sandbox)",
+    )
+    add(
+        "--whole-cluster",
+        action="store_true",
+        help="also run what needs whole nodes, other partitions or an idle cluster",
+    )
     add("--allow-preemption", action="store_true", help="run even where our jobs could preempt others")
 
 
@@ -57,6 +71,18 @@ def add_run_options(add: Add) -> None:
     add("--out", metavar="DIR", help="where run.json, junit.xml and report.html go (default: in grescheck-results/)")
     add("--plan", action="store_true", help="list the jobs and their most GPU-minutes; submit nothing")
     add("--baseline", metavar="RUN", help="compare with this earlier run at the end")
-    add("--repeat", type=whole_number(1, 1000), default=1, metavar="N", help="run N times; a check whose verdict varies fails as flaky")
+    add(
+        "--repeat",
+        type=whole_number(1, 1000),
+        default=1,
+        metavar="N",
+        help="run N times; a check whose verdict varies fails as flaky",
+    )
     add("--payload", metavar="COMMAND", help="run this shell command once on each GPU; implies the sweep")
-    add("--payload-timeout", type=whole_number(1, 10**6), default=600, metavar="SECONDS", help="the payload's time limit (default: 600)")
+    add(
+        "--payload-timeout",
+        type=whole_number(1, 10**6),
+        default=600,
+        metavar="SECONDS",
+        help="the payload's time limit (default: 600)",
+    )

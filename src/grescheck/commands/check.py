@@ -41,15 +41,24 @@ def main(options: argparse.Namespace) -> int:
     result = assessor.assess(Result(id="check", verdict=Verdict.PASS), work.jobs, work.error)
     lines = [f"withheld:  {' '.join(withheld)}"] * bool(withheld)
     lines += [line for job in work.jobs for line in (*_account(job), "", *_verdicts(job, result))]
-    lines += [f"known defect {each.id}: {each.title}\n  workaround: {each.workaround}" for each in assessor.excuses.values()]
+    lines += [
+        f"known defect {each.id}: {each.title}\n  workaround: {each.workaround}" for each in assessor.excuses.values()
+    ]
     lines += [f"reproduce: {job.reproducer}" for job in result.jobs if result.findings]
     verdict, code = "the cluster kept its promises", ExitCode.OK
     if result.findings:
-        verdict, code = "the cluster broke a promise" + " in a known way" * (result.verdict is Verdict.KNOWN), ExitCode.FAILED
+        verdict, code = (
+            "the cluster broke a promise" + " in a known way" * (result.verdict is Verdict.KNOWN),
+            ExitCode.FAILED,
+        )
     elif result.verdict is not Verdict.PASS:
         verdict = f"no evidence: {result.reason}"
         code = ExitCode.INTERNAL_ERROR if result.is_our_error else ExitCode.INCONCLUSIVE
-    print(text.printable("\n".join([*lines, *filter(None, [pool.left_behind]), f"grescheck: {verdict} on {target.label}"])))
+    print(
+        text.printable(
+            "\n".join([*lines, *filter(None, [pool.left_behind]), f"grescheck: {verdict} on {target.label}"])
+        )
+    )
     return code
 
 
@@ -74,7 +83,11 @@ def _account(job: Job) -> Iterator[str]:
         totals = ", ".join(f"{name}={value}" for name, value in record.tres.items())
         yield f"granted:   job {record.job_id} in partition {record.partition}: {totals}"
         for node in part.nodes:
-            gres = ", ".join(f"{item} at index {listed(item.indexes)}" if item.indexes else str(item) for item in node.gres if item.count)
+            gres = ", ".join(
+                f"{item} at index {listed(item.indexes)}" if item.indexes else str(item)
+                for item in node.gres
+                if item.count
+            )
             yield f"  {node.name}: {node.cpus} CPU(s), {node.memory}M, {gres or 'no GRES'}"
             yield from (f"    task {task.rank} sees {listed(task.devices)}" for task in part.tasks_on(node))
 

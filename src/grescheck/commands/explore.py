@@ -63,7 +63,11 @@ class _Progress:
         if time.monotonic() - self._shown > _PROGRESS_EVERY:
             self._shown, verdicts = time.monotonic(), self._search.verdicts
             done = sum(verdicts.values())
-            print(f"{done} of {self._total}: {verdicts[Verdict.FAIL]} new, {verdicts[Verdict.KNOWN]} known", file=sys.stderr, flush=True)
+            print(
+                f"{done} of {self._total}: {verdicts[Verdict.FAIL]} new, {verdicts[Verdict.KNOWN]} known",
+                file=sys.stderr,
+                flush=True,
+            )
 
 
 def _report(search: Search, assessor: Assessor, target: Target, out: Path) -> None:
@@ -78,9 +82,14 @@ def _report(search: Search, assessor: Assessor, target: Target, out: Path) -> No
             name = f"{'known' if is_known else 'new'}-{len(files) + 1}-{rule}.md"
             files[name] = bug_report(target.scope.cluster, rule, submission, result, target.is_sandbox)
             finding = next(finding for finding in result.findings if finding.rule == rule)
-            lines += [f"        {submission}", f"          expected {finding.expected}; got {finding.actual}  ({out / name})"]
+            lines += [
+                f"        {submission}",
+                f"          expected {finding.expected}; got {finding.actual}  ({out / name})",
+            ]
     lines += [f"no evidence: {submission}: {result.reason}" for submission, result in search.without_evidence[:10]]
     failing = [(each, submission) for each in search.discoveries.values() for submission, _ in each.examples]
-    files["failures.txt"] = "".join(f"{each.cause[0]}\t{each.cause[1] if each.is_known else 'new'}\t{submission}\n" for each, submission in failing)
+    files["failures.txt"] = "".join(
+        f"{each.cause[0]}\t{each.cause[1] if each.is_known else 'new'}\t{submission}\n" for each, submission in failing
+    )
     folder.save(out, files)
     print(printable("\n".join([*lines, f"findings: {out}"])))

@@ -44,20 +44,36 @@ def site_file(cluster: Cluster, submit: Submit, not_mirrored: list[str]) -> str:
     nodes = [node for node in cluster.nodes if node.gpu_count or node.name in members]
     everything = hostlist.fold(node.name for node in nodes)
     gpus = sum(node.gpu_count for node in nodes)
-    lines = [f"# {cluster.name}, Slurm {cluster.version}: {gpus:,} GPUs on {sum(bool(node.gpu_count) for node in nodes):,} nodes."]
+    lines = [
+        f"# {cluster.name}, Slurm {cluster.version}: {gpus:,} GPUs on "
+        f"{sum(bool(node.gpu_count) for node in nodes):,} nodes."
+    ]
     lines += [_HEADER, f"format = {FORMAT}", f"name = {json.dumps(cluster.name)}"]
     lines += [f"not_mirrored = {json.dumps(not_mirrored)}  # what a twin has to do without"] * bool(not_mirrored)
-    always = {"select_type": cluster.settings.select_type, "select_type_parameters": cluster.settings.select_type_parameters}
+    always = {
+        "select_type": cluster.settings.select_type,
+        "select_type_parameters": cluster.settings.select_type_parameters,
+    }
     lines += _table("[settings]", {**always, **msgspec.to_builtins(cluster.settings)})
     lines += _table("[submit]", msgspec.to_builtins(submit)) if submit != Submit() else []
     for group in _like_nodes(nodes):
-        lines += _table("[[nodes]]", msgspec.to_builtins(replace(_hardware(group[0]), name=hostlist.fold(each.name for each in group))))
+        lines += _table(
+            "[[nodes]]",
+            msgspec.to_builtins(replace(_hardware(group[0]), name=hostlist.fold(each.name for each in group))),
+        )
         lines += [f"# {len(group)} node(s) of {group[0].gpu_count} GPU(s)"]
-        lines += [printable(f"# {node.name} is {node.state} today: {node.reason}") for node in group if not node.in_service]
+        lines += [
+            printable(f"# {node.name} is {node.state} today: {node.reason}") for node in group if not node.in_service
+        ]
     for partition in partitions:
-        lines += _table("[[partitions]]", msgspec.to_builtins(replace(partition, nodes="" if partition.nodes == everything else partition.nodes)))
+        lines += _table(
+            "[[partitions]]",
+            msgspec.to_builtins(replace(partition, nodes="" if partition.nodes == everything else partition.nodes)),
+        )
     for kind in ("qos", "accounts"):
-        lines += [line for limit in getattr(cluster, kind) for line in _table(f"[[{kind}]]", msgspec.to_builtins(limit))]
+        lines += [
+            line for limit in getattr(cluster, kind) for line in _table(f"[[{kind}]]", msgspec.to_builtins(limit))
+        ]
     return "\n".join([*lines, "", _FOOTER])
 
 

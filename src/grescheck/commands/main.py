@@ -13,7 +13,9 @@ from grescheck import __version__, arguments
 from grescheck.errors import ExitCode, GrescheckError
 
 _FORMATS = ("text", "markdown", "json", "html")
-_EXIT_CODES = "exit codes: 0 passed, 1 failed, 2 interrupted, 3 our own error, 4 usage, 5 nothing selected, 10 inconclusive"
+_EXIT_CODES = (
+    "exit codes: 0 passed, 1 failed, 2 interrupted, 3 our own error, 4 usage, 5 nothing selected, 10 inconclusive"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,12 +52,16 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="grescheck", description="Checks that Slurm allocates GPUs as its manual promises.", epilog=_EXIT_CODES)
+    parser = _Parser(
+        prog="grescheck", description="Checks that Slurm allocates GPUs as its manual promises.", epilog=_EXIT_CODES
+    )
     parser.add_argument("--version", action="version", version=f"grescheck {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, epilog: str = _EXIT_CODES) -> arguments.Add:
-        return commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False).add_argument
+        return commands.add_parser(
+            name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
+        ).add_argument
 
     add = command("run", "run the checks", f"pytest's own options work too: -k, -m, -x, -v, --lf. {_EXIT_CODES}")
     arguments.add_run_options(add)
@@ -77,7 +83,9 @@ def _parser() -> argparse.ArgumentParser:
     add("new", help="the same, for the later run")
     add("--format", choices=_FORMATS, default="text", help="default: text")
 
-    add = command("upgrade", "rehearse an upgrade in the sandbox", f"pytest's -k and -m narrow the checks. {_EXIT_CODES}")
+    add = command(
+        "upgrade", "rehearse an upgrade in the sandbox", f"pytest's -k and -m narrow the checks. {_EXIT_CODES}"
+    )
     add("--from", dest="old", required=True, metavar="RELEASE|PREFIX", help="the Slurm that runs today")
     add("--to", dest="new", required=True, metavar="RELEASE|PREFIX", help="the Slurm to move to")
     add("--layout", metavar="NAME|FILE", help="a shipped layout, or the site file to build a twin of")

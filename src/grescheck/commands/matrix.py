@@ -17,7 +17,13 @@ from grescheck.results.record import Run
 from grescheck.sandbox import debian
 from grescheck.sandbox.layouts import shipped_layouts
 
-_WORST_FIRST = (ExitCode.FAILED, ExitCode.INTERNAL_ERROR, ExitCode.USAGE, ExitCode.NOTHING_SELECTED, ExitCode.INCONCLUSIVE)
+_WORST_FIRST = (
+    ExitCode.FAILED,
+    ExitCode.INTERNAL_ERROR,
+    ExitCode.USAGE,
+    ExitCode.NOTHING_SELECTED,
+    ExitCode.INCONCLUSIVE,
+)
 
 
 def main(options: argparse.Namespace) -> int:
@@ -32,7 +38,11 @@ def main(options: argparse.Namespace) -> int:
         for cell in cells:
             arguments = [*_arguments(cell, path.parent), f"--repeat={matrix.repeat}", *["--strict"] * matrix.strict]
             run = runs[cell.name] = run_apart(arguments, out / cell.name, matrix.cell_timeout)
-            rows.append(text.printable(f"{cell.name:{width}}  {text.headline(run):12}  {'; '.join([text.tally(run), *run.notes])}"))
+            rows.append(
+                text.printable(
+                    f"{cell.name:{width}}  {text.headline(run):12}  {'; '.join([text.tally(run), *run.notes])}"
+                )
+            )
             print(rows[-1], flush=True)
     finally:
         for cell in cells[len(runs) :]:
@@ -52,5 +62,12 @@ def _arguments(cell: Cell, beside: Path) -> list[str]:
         return choice if choice in names or not (beside / choice).exists() else str((beside / choice).absolute())
 
     selection = cell.selection
-    filters = [*["-k", selection.keyword] * bool(selection.keyword), *["-m", selection.markers] * bool(selection.markers)]
-    return [f"--slurm={located(cell.release, debian.SUITES)}", f"--layout={located(cell.layout, shipped_layouts())}", *filters]
+    filters = [
+        *["-k", selection.keyword] * bool(selection.keyword),
+        *["-m", selection.markers] * bool(selection.markers),
+    ]
+    return [
+        f"--slurm={located(cell.release, debian.SUITES)}",
+        f"--layout={located(cell.layout, shipped_layouts())}",
+        *filters,
+    ]

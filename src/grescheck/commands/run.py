@@ -26,7 +26,9 @@ def main(options: argparse.Namespace) -> int:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     os.chdir(suite_folder())
     try:
-        return pytest.main(["--config-file=pytest.ini", "--rootdir=.", f"--override-ini=cache_dir={cache}", *plugins, *ours, *theirs])
+        return pytest.main(
+            ["--config-file=pytest.ini", "--rootdir=.", f"--override-ini=cache_dir={cache}", *plugins, *ours, *theirs]
+        )
     finally:
         os.chdir(here)
 
@@ -50,5 +52,7 @@ def _absolute(word: str, before: str) -> str:
     name, equals, value = word.partition("=")
     if equals and _PYTEST_FILE_OPTION.fullmatch(name):
         return f"{name}={Path(value).absolute()}"
-    is_check_file = before not in ("-k", "-m", "--deselect") and not word.startswith("-") and Path(word.partition("::")[0]).exists()
+    is_check_file = (
+        before not in ("-k", "-m", "--deselect") and not word.startswith("-") and Path(word.partition("::")[0]).exists()
+    )
     return str(Path(word).absolute()) if is_check_file or _PYTEST_FILE_OPTION.fullmatch(before) else word

@@ -29,6 +29,8 @@ def main(options: argparse.Namespace) -> int:
             # The terminal sends Ctrl-C to the command as well. The sandbox lasts until that has ended.
             signal.signal(signal.SIGINT, lambda *_: None if sys.stdin.isatty() else process.send_signal(signal.SIGINT))
             for number in (signal.SIGTERM, signal.SIGHUP):
-                signal.signal(number, lambda received, _: process.send_signal(received if options.rest else signal.SIGHUP))
+                signal.signal(
+                    number, lambda received, _: process.send_signal(received if options.rest else signal.SIGHUP)
+                )
             status = process.wait()
     return status if status >= 0 else 128 - status

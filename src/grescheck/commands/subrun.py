@@ -47,5 +47,7 @@ def run_apart(arguments: Sequence[str], out: Path, seconds: float | None = None)
     elif not run.finished:
         run.exit_code = status if status in (ExitCode.USAGE, ExitCode.INCONCLUSIVE) else ExitCode.INTERNAL_ERROR.value
         lines = (out / "output.log").read_text(errors="replace").strip().splitlines()
-        run.notes = run.notes or [next((line for line in reversed(lines) if "ERROR" in line), lines[-1] if lines else "no output")]
+        run.notes = run.notes or [
+            next((line for line in reversed(lines) if "ERROR" in line), lines[-1] if lines else "no output")
+        ]
     return run

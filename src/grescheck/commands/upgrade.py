@@ -29,18 +29,25 @@ def main(options: argparse.Namespace) -> int:
     out = folder.make_folder(options.out, Path.cwd())
     runs = []
     for name, choice, installation in (("old", options.old, old), ("new", options.new, new)):
-        print(f"grescheck: running the checks on a sandbox of Slurm {installation.version}", file=sys.stderr, flush=True)
+        print(
+            f"grescheck: running the checks on a sandbox of Slurm {installation.version}", file=sys.stderr, flush=True
+        )
         arguments = [f"--slurm={choice}", *[f"--layout={options.layout}"] * bool(options.layout), *options.pytest]
         runs.append(run := run_apart(arguments, out / name))
         if not run.finished or not run.results:
-            print(f"grescheck: {text.headline(run)} on Slurm {installation.version}: {'; '.join(run.notes)}", file=sys.stderr)
+            print(
+                f"grescheck: {text.headline(run)} on Slurm {installation.version}: {'; '.join(run.notes)}",
+                file=sys.stderr,
+            )
             return run.exit_code
     in_place = _in_place(options, old, new)
     compared = compare(*runs)
     verdict = f"Upgrade in place: {in_place.verdict.value}. {text.describe(in_place) or PROMISE}"
     caveats = [*compared.caveats, *(f"The twin does not mirror {what}." for what in layout.not_mirrored), verdict]
     failing = {name: run.counts()[Verdict.FAIL] for name, run in zip(("old", "new"), runs)}
-    caveats += [f"{count} check(s) fail on the {name} release; see {out / name}." for name, count in failing.items() if count]
+    caveats += [
+        f"{count} check(s) fail on the {name} release; see {out / name}." for name, count in failing.items() if count
+    ]
     code = ExitCode.FAILED if in_place.verdict is Verdict.FAIL else ExitCode(compared.exit_code)
     if not code and (in_place.verdict is Verdict.INCONCLUSIVE or any(run.exit_code > ExitCode.FAILED for run in runs)):
         code = ExitCode.INCONCLUSIVE

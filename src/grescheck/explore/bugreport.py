@@ -16,7 +16,10 @@ def bug_report(cluster: Cluster, rule: str, submission: Submission, result: Resu
     findings = [finding for finding in result.findings if finding.rule == rule]
     first, job = findings[0], result.jobs[0]
     command = re.sub(r"^grescheck sandbox.*? -- ", "", job.reproducer)
-    happened = [f"expected {each.expected}; got {each.actual}" + (f" on {each.node}" if each.node else "") for each in findings[:8]]
+    happened = [
+        f"expected {each.expected}; got {each.actual}" + (f" on {each.node}" if each.node else "")
+        for each in findings[:8]
+    ]
     sections = {
         "Release": f"Slurm {cluster.version}" + ", idle, with GPUs that are links to /dev/null" * is_sandbox,
         "Configuration": "\n".join(allocation_lines(cluster, submission.requests[0].partition)),

@@ -65,7 +65,9 @@ def _request(draw: Draw, scope: Scope) -> Request:
     kind = f"{one_of(*scope.gpu_types)}:" if scope.gpu_types and one_in(5) else ""
     names = (*_GPU_OPTIONS, *["tres_per_task"] * scope.cluster.has(Feature.TRES_PER_TASK))
     for name in sorted({one_of(*names) for _ in range(1 + one_in(5))}):
-        most = {"gpus": widest * nodes * 2 // 3 + 1, "gpus_per_node": widest, "gres": widest}.get(name, max(widest // 2, 1))
+        most = {"gpus": widest * nodes * 2 // 3 + 1, "gpus_per_node": widest, "gres": widest}.get(
+            name, max(widest // 2, 1)
+        )
         count = one_of(*range(1, most + 1))
         prefix = {"gres": "gpu:", "tres_per_task": "gres/gpu:"}.get(name, "")
         options[name] = f"{prefix}{kind}{count}" if prefix or kind else count

@@ -59,7 +59,9 @@ class Search:
 
         def first_that_fails(candidates: list[Submission]) -> Submission | None:
             results.update(self._results(candidate for candidate in candidates if candidate not in results))
-            return next((each for each in candidates if each in results and discovery.cause in _causes(results[each])), None)
+            return next(
+                (each for each in candidates if each in results and discovery.cause in _causes(results[each])), None
+            )
 
         for submission, _ in smallest[: 1 if discovery.is_known else _SHRUNK_FOR_EACH_CAUSE]:
             minimal = shrink(submission, first_that_fails)
@@ -70,18 +72,29 @@ class Search:
         waiting: deque[tuple[Submission, Future[Work]]] = deque()
         remaining = iter(submissions)
         while True:
-            while len(waiting) < 8 * self._pool.target.max_jobs and self.has_time and (submission := next(remaining, None)):
+            while (
+                len(waiting) < 8 * self._pool.target.max_jobs
+                and self.has_time
+                and (submission := next(remaining, None))
+            ):
                 waiting.append((submission, self._pool.job(self._pool.scope.confine(submission))))
             if not waiting:
                 return
             submission, future = waiting.popleft()
             if self.has_time or not future.cancel():
                 work = self._wait(future)
-                yield submission, self._assessor.assess(Result(id="explore", verdict=Verdict.PASS), work.jobs, work.error)
+                yield (
+                    submission,
+                    self._assessor.assess(Result(id="explore", verdict=Verdict.PASS), work.jobs, work.error),
+                )
 
 
 def _causes(result: Result) -> set[Cause]:
     def wording(finding: Finding) -> str:
-        return re.sub(r"\d+", "N", finding.actual.rpartition(": ")[2]) if finding.rule.startswith(("admission", "steps")) else ""
+        return (
+            re.sub(r"\d+", "N", finding.actual.rpartition(": ")[2])
+            if finding.rule.startswith(("admission", "steps"))
+            else ""
+        )
 
     return {(each.rule, each.excused_by or wording(each), bool(each.excused_by)) for each in result.findings}

@@ -28,7 +28,8 @@ def _simpler(submission: Submission) -> Iterator[Submission]:
     if submission.launcher != "srun":
         yield submission.but(launcher="srun")
     for request in _simpler_requests(submission.components[0]):
-        yield submission.but(components=(request,))
+        if request.wants_gpus:
+            yield submission.but(components=(request,))
 
 
 def _simpler_requests(request: Request) -> Iterator[Request]:
@@ -39,7 +40,9 @@ def _simpler_requests(request: Request) -> Iterator[Request]:
         for smaller in _smaller(name, value):
             yield request.but(**{name: smaller})
     # Counts often fail only in proportion to each other.
-    counts = {name: value for name, value in given.items() if type(value) is int and value > 1 and name not in MEMORY_OPTIONS}
+    counts = {
+        name: value for name, value in given.items() if type(value) is int and value > 1 and name not in MEMORY_OPTIONS
+    }
     for first, second in ((first, second) for first in counts for second in counts if first < second):
         yield request.but(**{first: counts[first] - 1, second: counts[second] - 1})
 

@@ -37,7 +37,9 @@ class Handle:
 
 
 class Bench:
-    def __init__(self, scope: Scope, launcher: str, lane: Lane, new_flight: Callable[[Submission], Flight], most_jobs: int) -> None:
+    def __init__(
+        self, scope: Scope, launcher: str, lane: Lane, new_flight: Callable[[Submission], Flight], most_jobs: int
+    ) -> None:
         self.scope, self.launcher, self.lane = scope, launcher, lane
         self.jobs: list[Job] = []
         self.logs: dict[str, str] = {}  # files for the results folder, by name

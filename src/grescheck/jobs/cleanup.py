@@ -44,7 +44,9 @@ def harm_done(lane: Lane, before: Cluster, nodes_used: set[str], is_ours: Callab
                 by_itself = "not_responding" in node.state or re.search("Not responding|rebooted", node.reason)
                 yield Harm(node.name, f"it is {node.state}: {node.reason or 'no reason given'}", not by_itself)
             elif _holds_for_no_job(node) and not _holds_for_no_job(earlier):
-                yield Harm(node.name, f"it is idle and still holds {node.used_memory}M and {node.used_gres or 'no GRES'}", True)
+                yield Harm(
+                    node.name, f"it is idle and still holds {node.used_memory}M and {node.used_gres or 'no GRES'}", True
+                )
 
 
 def _holds_for_no_job(node: Node) -> bool:

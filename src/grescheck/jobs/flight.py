@@ -187,9 +187,11 @@ class Flight:
         said = self._said()
         if messages.SUBMIT_LIMIT.search(said):
             self.waiting_for = "a submit limit"
-            return self._send_again(f"a submit limit kept the job out: {said}", self._timing.look_interval)
+            self._send_again(f"a submit limit kept the job out: {said}", self._timing.look_interval)
+            return None
         if messages.OUTAGE.search(said):
-            return self._after_outage(said)
+            self._after_outage(said)
+            return None
         if messages.POLICY.search(said):
             self.is_over = True
             raise TurnedAway(f"the site turned the job away: {said}")
@@ -208,7 +210,9 @@ class Flight:
         by_itself = self.submission.launcher == "srun" and self.launch.status and ("error" in said or "fatal" in said)
         if by_itself and entry.state not in ("NODE_FAIL", "PREEMPTED", "TIMEOUT", "BOOT_FAIL"):
             return evidence_of(self.launch, tuple(dataclasses.replace(each, nodes=()) for each in allocations))
-        raise NoEvidence(f"job {entry.job_id} was {entry.state} on {hostlist.fold(entry.nodes)} before it reported: {said}")
+        raise NoEvidence(
+            f"job {entry.job_id} was {entry.state} on {hostlist.fold(entry.nodes)} before it reported: {said}"
+        )
 
     def _after_outage(self, said: str) -> None:
         """The request may have arrived all the same, so it is sent again only if the controller has no such job."""
@@ -258,19 +262,27 @@ class Flight:
             if any(entry.reason == "Prolog" for entry in entries):
                 self._running_since = now
             # srun waits for ever for a step that its own job cannot hold, and --immediate would also bound the queue.
-            elif now - self._running_since > self._ticket.step_patience and step_count(self._lane.client, entries) < len(entries):
+            elif now - self._running_since > self._ticket.step_patience and step_count(
+                self._lane.client, entries
+            ) < len(entries):
                 said = f"{self.launch.messages}\nerror: no step was created in {self._ticket.step_patience} s"
                 allocations = self._record(min(entry.job_id for entry in entries))
-                return Evidence(Outcome.RAN, allocations, (Step(Request(), 1, (), said),) * len(allocations), messages=said)
+                return Evidence(
+                    Outcome.RAN, allocations, (Step(Request(), 1, (), said),) * len(allocations), messages=said
+                )
         return None
 
-    def _while_pending(self, pending: list[Entry], until_pending: bool, on_idle_cluster: bool, now: float) -> Evidence | None:
+    def _while_pending(
+        self, pending: list[Entry], until_pending: bool, on_idle_cluster: bool, now: float
+    ) -> Evidence | None:
         reason = self.waiting_for = next((entry.reason for entry in pending if entry.reason != "None"), "None")
         outcome = None
         if until_pending and reason not in ("None", "BeginTime"):
             outcome = Outcome.WAITING
         # Slurm holds a job itself when it finds no way to lay it out. No person is that quick.
-        elif messages.NEVER_FITS.search(reason) or (reason == "JobHeldAdmin" and now - self._sent < _QUICKER_THAN_A_PERSON):
+        elif messages.NEVER_FITS.search(reason) or (
+            reason == "JobHeldAdmin" and now - self._sent < _QUICKER_THAN_A_PERSON
+        ):
             outcome = Outcome.HELD
         elif messages.HELD_BY_POLICY.search(reason):
             raise TurnedAway(f"the site holds the job: {reason}")
@@ -285,7 +297,9 @@ class Flight:
         allocations = self._record(min(entry.job_id for entry in pending))
         if any(each.state != "PENDING" for each in allocations):
             return None
-        return Evidence(outcome, tuple(dataclasses.replace(each, reason=reason) for each in allocations), messages=self._said())
+        return Evidence(
+            outcome, tuple(dataclasses.replace(each, reason=reason) for each in allocations), messages=self._said()
+        )
 
     def _rule_out_lost_nodes(self, no_older_than: float) -> None:
         """A job that needs a node which is out of service proves nothing by not running."""

@@ -46,7 +46,9 @@ def _position(release: Release) -> int:
     return len(_NINE_MONTHLY) + ((release.year - last.year) * 12 + release.month - last.month) // 6
 
 
-def upgrade_in_place(target: Target, new: Installation, while_stopped: Callable[[Path], None] = lambda _: None) -> Iterator[Claim]:
+def upgrade_in_place(
+    target: Target, new: Installation, while_stopped: Callable[[Path], None] = lambda _: None
+) -> Iterator[Claim]:
     """`target` is an open sandbox of the old release. `while_stopped` is given the state folder."""
     assert target.sandbox
     client, scope, node = target.client, target.scope, target.scope.widest
@@ -76,11 +78,22 @@ def upgrade_in_place(target: Target, new: Installation, while_stopped: Callable[
 
     _eventually(all_ended)
     for job_id in ids:
-        yield exactly("COMPLETED", seen[job_id].state if job_id in seen else "lost", f"job {job_id} ends {{}}", node.name)
-    if waiter in seen and scope.cluster.tracks_memory(scope.partition) and scope.partition.over_subscribe != "exclusive":
+        yield exactly(
+            "COMPLETED", seen[job_id].state if job_id in seen else "lost", f"job {job_id} ends {{}}", node.name
+        )
+    if (
+        waiter in seen
+        and scope.cluster.tracks_memory(scope.partition)
+        and scope.partition.over_subscribe != "exclusive"
+    ):
         yield exactly(before[ids[0]].memory, seen[waiter].memory, "the job that waited gets {}M", node.name)
     now = discover_nodes(client, node.name)[0]
-    yield exactly((node.gpu_count, 0, True), (now.free_gpus, now.used_memory, now.in_service), "free GPUs, used memory, in service: {}", node.name)
+    yield exactly(
+        (node.gpu_count, 0, True),
+        (now.free_gpus, now.used_memory, now.in_service),
+        "free GPUs, used memory, in service: {}",
+        node.name,
+    )
 
 
 def _jobs(client: Client) -> dict[int, Allocation]:

@@ -97,7 +97,9 @@ class Lanes:
         """None means that the caller is to start a lane."""
         with self._changed:
             self._waiting.append(turn := object())
-            self._changed.wait_for(lambda: self._waiting[0] is turn and (self._free(alone) or (alone and self._to_start)))
+            self._changed.wait_for(
+                lambda: self._waiting[0] is turn and (self._free(alone) or (alone and self._to_start))
+            )
             self._waiting.popleft()
             self._changed.notify_all()
             lane = self._free(alone)

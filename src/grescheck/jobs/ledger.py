@@ -28,7 +28,10 @@ def is_job_of(run_id: str, job_name: str) -> bool:
 
 def _homes() -> list[Path]:
     """The first is in the user's home, which the nodes most likely share."""
-    return [platformdirs.user_state_path("grescheck") / "runs", Path(tempfile.gettempdir(), f"grescheck-runs-{os.geteuid()}")]
+    return [
+        platformdirs.user_state_path("grescheck") / "runs",
+        Path(tempfile.gettempdir(), f"grescheck-runs-{os.geteuid()}"),
+    ]
 
 
 def _is_private(home: Path) -> bool:

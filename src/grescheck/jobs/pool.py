@@ -79,14 +79,18 @@ class Pool:
         if cluster.what_is_free is cluster:
             return False
         requests = self.scope.effective_requests(submission)
-        idle, now = (admit(requests, each).decision is Decision.MUST_BE_REFUSED for each in (cluster, cluster.what_is_free))
+        idle, now = (
+            admit(requests, each).decision is Decision.MUST_BE_REFUSED for each in (cluster, cluster.what_is_free)
+        )
         return now and not idle
 
     def progress(self) -> str:
         reasons = Counter(
             flight.waiting_for for bench in self._benches.copy() for flight in bench.flights if not flight.is_over
         )
-        waiting = ", ".join(f"{count} {f'pending ({reason})' if reason else 'under way'}" for reason, count in reasons.items())
+        waiting = ", ".join(
+            f"{count} {f'pending ({reason})' if reason else 'under way'}" for reason, count in reasons.items()
+        )
         done = sum(future.done() for future in self._futures)
         return f"{done} of {len(self._futures)} done; {waiting or 'starting'}"
 
@@ -112,7 +116,9 @@ class Pool:
                 if alone and lane.has_had_jobs:
                     wait_until_gone(lane, self.ledger.owns)
                 most_jobs = 64 if self.target.is_sandbox else self.target.max_jobs
-                bench = work.bench = Bench(self.scope, launcher, lane, functools.partial(self._flight, lane, alone), most_jobs)
+                bench = work.bench = Bench(
+                    self.scope, launcher, lane, functools.partial(self._flight, lane, alone), most_jobs
+                )
                 work.jobs = bench.jobs
                 self._benches.add(bench)
                 try:
@@ -150,7 +156,13 @@ class Pool:
         steps = len(submission.components) + len(submission.steps)
         running = max(queue_timeout, 10) + patience * steps + submission.payload_timeout
         self.jobs_sent += 1
-        return Flight(submission, self.scope, lane, ticket, Timing(queue_timeout, running, 0.4 if sandbox else 1, sandbox and alone))
+        return Flight(
+            submission,
+            self.scope,
+            lane,
+            ticket,
+            Timing(queue_timeout, running, 0.4 if sandbox else 1, sandbox and alone),
+        )
 
     def _require_controls(self, bench: Bench) -> None:
         """A refusal means something only where a plain job would have run."""

@@ -80,17 +80,23 @@ def sweep_node(bench: Bench, name: str, sweep: Sweep) -> SweptNode:
         found = [*_device_problems(task, device, devices, index), *_tool_problems(job, task, node)]
         if sweep.payload:
             log = f"payload/{name}-gpu{index}.log"
-            bench.logs[log] = "\n".join([f"# {name} GPU {index}: {device}, exit status {task.payload_status}", *task.log, ""])
+            bench.logs[log] = "\n".join(
+                [f"# {name} GPU {index}: {device}, exit status {task.payload_status}", *task.log, ""]
+            )
             if task.payload_status != 0:
                 how = "timed out" if task.payload_status == _TIMED_OUT else f"exits {task.payload_status}"
-                found.append(Claim(False, f"the payload exits 0 on GPU {index}", f"it {how} on GPU {index}; see {log}", name))
+                found.append(
+                    Claim(False, f"the payload exits 0 on GPU {index}", f"it {how} on GPU {index}; see {log}", name)
+                )
         problems += found
         (failed if found else proven).append(index)
     declared = sweep.declared.nodes_by_name.get(name, node) if sweep.declared else node
     if len(tasks) < node.gpu_count:
         return SweptNode(problems, f"other jobs hold {node.gpu_count - len(tasks)} of its {node.gpu_count} GPUs")
     missing = declared.gpu_count - node.gpu_count
-    return SweptNode(problems, f"Slurm lacks {missing} of its {declared.gpu_count} declared GPUs" if missing > 0 else "")
+    return SweptNode(
+        problems, f"Slurm lacks {missing} of its {declared.gpu_count} declared GPUs" if missing > 0 else ""
+    )
 
 
 def _partition_for(scope: Scope, node: Node) -> Partition:
@@ -132,4 +138,8 @@ def _tool_problems(job: Job, task: Task, node: Node) -> list[Claim]:
     if task.listed_gpus in allowed:
         return []
     actual = "the tool fails" if task.listed_gpus < 0 else f"it lists {task.listed_gpus}"
-    return [Claim(False, f"the vendor's tool lists {min(allowed)} GPU(s)", f"{actual}: {' | '.join(task.listing)}", node.name)]
+    return [
+        Claim(
+            False, f"the vendor's tool lists {min(allowed)} GPU(s)", f"{actual}: {' | '.join(task.listing)}", node.name
+        )
+    ]

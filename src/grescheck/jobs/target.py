@@ -30,7 +30,9 @@ from grescheck.slurm.discovery import discover, reservation_nodes
 from grescheck.slurm.limits import preemption_risk
 
 _CONFIGURATION_FILES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
-_NOT_CONFIGURED = re.compile("Could not establish a configuration source|Unable to (establish controller|process configuration)")
+_NOT_CONFIGURED = re.compile(
+    "Could not establish a configuration source|Unable to (establish controller|process configuration)"
+)
 _NODES_IN_ALL_COPIES = 48
 _COPIES_WITH_A_DATABASE = 6
 
@@ -159,7 +161,9 @@ class Target:
             # A twin has none of the site's accounts or reservations.
             submit = replace(submit, partition=submit.partition or site.submit.partition)
         elif site:
-            submit = Submit(**{name: getattr(submit, name) or getattr(site.submit, name) for name in Submit.__struct_fields__})
+            submit = Submit(
+                **{name: getattr(submit, name) or getattr(site.submit, name) for name in Submit.__struct_fields__}
+            )
         return Scope(
             cluster,
             choose_partition(cluster, submit),
@@ -185,7 +189,9 @@ def cluster_is_configured() -> bool:
 def target_from(arguments: argparse.Namespace) -> Target:
     """From whichever of the shared options a command has."""
     given = {name: value for name, value in vars(arguments).items() if value not in (None, False)}
-    if empty := [name for name in (*Submit.__struct_fields__, "slurm", "layout", "site", "out") if given.get(name) == ""]:
+    if empty := [
+        name for name in (*Submit.__struct_fields__, "slurm", "layout", "site", "out") if given.get(name) == ""
+    ]:
         raise UsageError(f"--{empty[0]} is empty")
     try:
         hostlist.expand(given.get("nodelist", ""))

@@ -108,7 +108,8 @@ class Node(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def what_is_free(self) -> Node:
         used = parse_gres(self.used_gres)
         left = [
-            dataclasses.replace(item, count=max(0, item.count - count_of(used, item.name, item.type))) for item in self.resources
+            dataclasses.replace(item, count=max(0, item.count - count_of(used, item.name, item.type)))
+            for item in self.resources
         ]
         return replace(
             self,

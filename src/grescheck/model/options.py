@@ -15,7 +15,8 @@ from grescheck.model.units import Size
 
 # `=` marks an option that takes a value, `?` one that may.
 _NEUTRAL = """acctg-freq= bell comment= cpu-bind= cpu-freq= extra= ignore-pbs kill-on-invalid-dep= mem-bind= mpi=
-    msg-timeout= nice? no-bell no-kill? priority= profile= propagate? time-min= verbose wait-all-nodes= wckey=""".split()
+    msg-timeout= nice? no-bell no-kill? priority= profile= propagate? time-min= verbose
+    wait-all-nodes= wckey=""".split()
 # These would run the user's programs, touch their files, delay the probe or act on the cluster.
 _WITHHELD = """async bb= bbf= bcast? bcast-exclude= begin= chdir= clusters= compress? container= container-id=
     container-type= deadline= delay-boot= dependency= disable-status epilog= error= export= export-file=
@@ -75,7 +76,14 @@ _MODELLED: dict[str, Callable[[str], Any]] = {
 _FLAGS = ("exclusive?", "overcommit", "overlap", "exact")
 _ARITY = {
     entry.rstrip("=?"): entry[-1]
-    for entry in (*_NEUTRAL, *_WITHHELD, *_UNMODELLED, *_FLAGS, "time=", *(f"{name}=" for name in (*_MODELLED, *_ALIASES)))
+    for entry in (
+        *_NEUTRAL,
+        *_WITHHELD,
+        *_UNMODELLED,
+        *_FLAGS,
+        "time=",
+        *(f"{name}=" for name in (*_MODELLED, *_ALIASES)),
+    )
 }
 
 

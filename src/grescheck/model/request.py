@@ -62,7 +62,7 @@ class Request:
         return {field.name: value for field, value in values if value is not field.default and value != ()}
 
     def options(self) -> list[str]:
-        rendered = []
+        rendered: list[str] = []
         for name, value in self.given().items():
             flag = "--" + name.replace("_", "-")
             if isinstance(value, tuple):

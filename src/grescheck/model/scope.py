@@ -116,7 +116,9 @@ class Scope:
         """Only what the request leaves unsaid, so that nothing of it is overridden."""
         partition = self.cluster.partition(request.partition) if request.partition else self.partition
         added = self.policy.required().given()
-        added.update({name: value for name in ("account", "qos", "reservation") if (value := getattr(self.submit, name))})
+        added.update(
+            {name: value for name in ("account", "qos", "reservation") if (value := getattr(self.submit, name))}
+        )
         if self.submit.partition or not self.partition.default:
             added["partition"] = self.partition.name
         if not request.given().keys().isdisjoint(MEMORY_OPTIONS):

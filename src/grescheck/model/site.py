@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import difflib
 import shlex
 from collections import Counter
 from typing import Optional
@@ -19,6 +20,10 @@ from grescheck.model.request import Request
 from grescheck.model.submission import LAUNCHERS
 
 FORMAT = 1
+_CONSUMABLES = [
+    "cr_memory",
+    *(f"cr_{unit}{memory}" for unit in ("cpu", "core", "socket") for memory in ("", "_memory")),
+]
 
 
 class Scripts(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -103,6 +108,14 @@ def _cluster_problem(site: Site) -> Optional[str]:
     for node in site.nodes:
         if any(socket >= node.sockets for item in node.resources for socket in item.sockets):
             return f"nodes: {node.name} has {node.sockets} socket(s), numbered from 0, but its gres is {node.gres}"
+    for parameters in (
+        site.settings.select_type_parameters,
+        *(each.select_type_parameters for each in site.partitions),
+    ):
+        for word in parameters.split(","):
+            # Newer releases add parameters, so only a near miss of a consumable counts as a mistake.
+            if word not in _CONSUMABLES and difflib.get_close_matches(word, _CONSUMABLES, cutoff=0.85):
+                return f"select_type_parameters: {word!r} is unknown; {tomlform.suggestion(word, _CONSUMABLES)}"
     for defaults in (site.settings, *site.partitions):
         for pair in (("def_mem_per_cpu", "def_mem_per_node"), ("max_mem_per_cpu", "max_mem_per_node")):
             if all(getattr(defaults, key) for key in pair):
@@ -116,10 +129,11 @@ def _usage_problem(site: Site) -> Optional[str]:
             typical.components  # noqa: B018  (parsing is the check)
         except (UsageError, ValueError) as error:
             return f"requests[{at}].options: {error}"
-    for key, entries in (("requests", site.requests), ("policy.rewrites", site.policy.rewrites)):
-        for at, entry in enumerate(entries):
-            for launcher in set(entry.launchers) - set(LAUNCHERS):
-                return f"{key}[{at}].launchers: {launcher!r} is unknown; {tomlform.suggestion(launcher, LAUNCHERS)}"
+    chosen = {f"requests[{at}]": each.launchers for at, each in enumerate(site.requests)}
+    chosen.update({f"policy.rewrites[{at}]": each.launchers for at, each in enumerate(site.policy.rewrites)})
+    for key, launchers in chosen.items():
+        for launcher in set(launchers) - set(LAUNCHERS):
+            return f"{key}.launchers: {launcher!r} is unknown; {tomlform.suggestion(launcher, LAUNCHERS)}"
     for at, waiver in enumerate(site.waivers):
         if not (waiver.reason and (waiver.check.strip("*") or waiver.rule or waiver.nodes)):
             return f"waivers[{at}]: needs a reason, and at least one of check, rule and nodes"

@@ -44,7 +44,9 @@ class Conductor:
         self.config, self.target, self.console = config, target, Console(config)
         self.directory = Path(option.invoked_from or config.invocation_params.dir)
         self.baseline = record.load(Path(option.baseline)) if option.baseline else None
-        self.assessor = Assessor(known_defects(), site.waivers if site else (), selection.is_strict(config), target.sandbox_command)
+        self.assessor = Assessor(
+            known_defects(), site.waivers if site else (), selection.is_strict(config), target.sandbox_command
+        )
         payload = f"cd {shlex.quote(str(self.directory))} 2>/dev/null; {option.payload}" if option.payload else ""
         self.sweep = Sweep(payload, option.payload_timeout, site)
         self.work = Work()  # that of the check in hand
@@ -70,7 +72,9 @@ class Conductor:
         if self.recorder:
             names = [planning.parameters(item).get("swept_node") for item in session.items]
             nodes = selection.nodes_to_sweep(self.target) if any(names) else {}
-            self.recorder.expect([blank_result(item) for item in session.items], [nodes[name] for name in names if name])
+            self.recorder.expect(
+                [blank_result(item) for item in session.items], [nodes[name] for name in names if name]
+            )
         if self._open():
             site, scope = self.target.options.site, self.target.scope
             declared = planning.declared_scope(site, scope) if site else None
@@ -143,15 +147,26 @@ class Conductor:
         pool = Pool(self.target)
         try:
             # Jobs that must wait for other people's go last, so that they hold up none of ours.
-            order = sorted(plans.items(), key=lambda entry: bool(entry[1].submission and pool.needs_busy_resources(entry[1].submission)))
+            order = sorted(
+                plans.items(),
+                key=lambda entry: bool(entry[1].submission and pool.needs_busy_resources(entry[1].submission)),
+            )
             awaited = {item: _send(pool, plan) for item, plan in order}
             for item, following in zip(session.items, [*session.items[1:], None]):
                 future = awaited.pop(item)
-                self.work = wait_showing(future, pool.progress, self.console.line) if future else Work(error=plans[item].obstacle)
+                self.work = (
+                    wait_showing(future, pool.progress, self.console.line)
+                    if future
+                    else Work(error=plans[item].obstacle)
+                )
                 self._in_pool = plans[item].action is not None
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
                 if session.shouldfail or session.shouldstop:
-                    raise session.Failed(session.shouldfail) if session.shouldfail else session.Interrupted(session.shouldstop)
+                    raise (
+                        session.Failed(session.shouldfail)
+                        if session.shouldfail
+                        else session.Interrupted(session.shouldstop)
+                    )
         except KeyboardInterrupt:
             self._close(pool, look_at_nodes=False)
             raise
@@ -189,6 +204,8 @@ class Conductor:
             recorder.write_error = str(error)
         if recorder.write_error and run.exit_code == ExitCode.OK:
             run.exit_code = ExitCode.USAGE.value
+            with contextlib.suppress(GrescheckError):  # a record that was written says 0
+                folder.save_record(recorder.folder, run)
         return run.exit_code
 
 
@@ -200,11 +217,17 @@ def _send(pool: Pool, plan: planning.Plan) -> futures.Future[Work] | None:
 
 def _has_nothing_to_assert_on(job: Job, expected: str) -> bool:
     outcome = job.evidence.outcome
-    usable = outcome is Outcome.WAITING or (job.refused and expected != RUN) or (job.ran and all(step.ran for step in job.evidence.own_steps))
+    usable = (
+        outcome is Outcome.WAITING
+        or (job.refused and expected != RUN)
+        or (job.ran and all(step.ran for step in job.evidence.own_steps))
+    )
     if usable:
         return False
     judgement = judge(job)
-    if outcome is Outcome.KILLED and not (judgement.violations or "memory.killed_job" in {rule.id for rule in judgement.kept}):
+    if outcome is Outcome.KILLED and not (
+        judgement.violations or "memory.killed_job" in {rule.id for rule in judgement.kept}
+    ):
         raise NoEvidence("the site's cgroups killed the job for its memory before it could report")
     if outcome is not Outcome.KILLED and not judgement.violations:
         if job.ran and expected != RUN:
@@ -216,11 +239,19 @@ def _has_nothing_to_assert_on(job: Job, expected: str) -> bool:
 def _aftermath(pool: Pool) -> BaseException | None:
     lanes = [lane for lane in pool.target.lanes.all if lane.has_had_jobs]
     try:
-        harms = {harm for lane in lanes for harm in harm_done(lane, pool.scope.cluster, pool.nodes_used, pool.ledger.owns)}
+        harms = {
+            harm for lane in lanes for harm in harm_done(lane, pool.scope.cluster, pool.nodes_used, pool.ledger.owns)
+        }
     except GrescheckError as error:
         return error
     # Each copy of a sandbox words the same harm with its own time.
-    ours = {harm.node: Claim(False, "the node is as it was", harm.what, harm.node) for harm in sorted(harms) if harm.is_ours}
+    ours = {
+        harm.node: Claim(False, "the node is as it was", harm.what, harm.node) for harm in sorted(harms) if harm.is_ours
+    }
     if ours:
         return BrokenClaims(list(ours.values()))
-    return NoEvidence("; ".join(f"{harm.node} failed during the run: {harm.what}" for harm in sorted(harms))) if harms else None
+    return (
+        NoEvidence("; ".join(f"{harm.node} failed during the run: {harm.what}" for harm in sorted(harms)))
+        if harms
+        else None
+    )

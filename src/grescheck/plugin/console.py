@@ -69,8 +69,14 @@ class Console:
         for name, (_, gpu_minutes) in rows.items():
             self.line(f"{gpu_minutes:11,}  {name}")
         jobs, total = (sum(row[at] for row in rows.values()) for at in (0, 1))
-        self.line(f"plan: {jobs:,} jobs, {target.max_jobs} at a time, at most {total:,} GPU-minutes if each reached its time limit")
-        self.line(f"{sum(plan.obstacle is not None for plan in plans.values())} checks cannot run here. Nothing was submitted.")
+        self.line(
+            f"plan: {jobs:,} jobs, {target.max_jobs} at a time, at most {total:,} GPU-minutes if each reached "
+            "its time limit"
+        )
+        self.line(
+            f"{sum(plan.obstacle is not None for plan in plans.values())} checks cannot run here. Nothing was "
+            "submitted."
+        )
 
     def summary(self, run: Run) -> None:
         if self.aftermath and self.aftermath.verdict is Verdict.FAIL:
@@ -88,7 +94,9 @@ class Console:
         self.line(f"grescheck: {recorder.write_error}" if recorder.write_error else f"results: {recorder.folder}")
         swept = f"; {text.coverage_line(run.coverage)}" if run.coverage else ""
         colour = {0: "green", 1: "red"}.get(run.exit_code, "yellow")
-        self.line(f"grescheck: {text.headline(run)} on {target.label}: {text.tally(run)}{swept}", bold=True, **{colour: True})
+        self.line(
+            f"grescheck: {text.headline(run)} on {target.label}: {text.tally(run)}{swept}", bold=True, **{colour: True}
+        )
 
     def _section(self, title: str, lines: list[str]) -> None:
         if lines and self._reporter:

@@ -75,7 +75,9 @@ def scenario(*, jobs: int, launchers: Sequence[str] = LAUNCHERS) -> Callable[[Ch
     """The check's body runs in the pool, and sends at most that many jobs through `bench`."""
 
     def decorate(check: Check) -> Check:
-        return pytest.mark.scenario(jobs)(pytest.mark.parametrize("bench", launchers, indirect=True)(check))
+        for mark in (pytest.mark.scenario(jobs), pytest.mark.parametrize("bench", launchers, indirect=True)):
+            mark(check)
+        return check
 
     return decorate
 
@@ -92,13 +94,17 @@ def _need_of(feature: Feature) -> Need:
 
 CONS_TRES = Need("the cluster does not use select/cons_tres", lambda scope: scope.cluster.settings.schedules_gpus)
 MEMORY_TRACKED = Need(
-    "memory is not tracked: SelectTypeParameters has no _Memory", lambda scope: scope.cluster.tracks_memory(scope.partition)
+    "memory is not tracked: SelectTypeParameters has no _Memory",
+    lambda scope: scope.cluster.tracks_memory(scope.partition),
 )
 WHOLE_CLUSTER = Need("it needs whole nodes or an idle cluster; pass --whole-cluster", lambda scope: scope.whole_cluster)
-SHARED_NODES = Need("the partition gives every job whole nodes", lambda scope: scope.partition.over_subscribe != "exclusive")
+SHARED_NODES = Need(
+    "the partition gives every job whole nodes", lambda scope: scope.partition.over_subscribe != "exclusive"
+)
 ACCOUNTING = Need("the cluster has no accounting database", lambda scope: scope.cluster.settings.accounting)
 GPUS_ACCOUNTED = Need(
-    "AccountingStorageTRES lacks gres/gpu", lambda scope: "gres/gpu" in scope.cluster.settings.accounting_storage_tres.split(",")
+    "AccountingStorageTRES lacks gres/gpu",
+    lambda scope: "gres/gpu" in scope.cluster.settings.accounting_storage_tres.split(","),
 )
 DEVICES_CONSTRAINED = Need("cgroups do not constrain devices", lambda scope: scope.cluster.settings.constrain_devices)
 MEMORY_CONSTRAINED = Need("cgroups do not constrain memory", lambda scope: scope.cluster.settings.constrain_ram_space)

@@ -19,11 +19,11 @@ from grescheck.model.cluster import Cluster
 from grescheck.model.job import Job
 from grescheck.model.scope import Scope
 from grescheck.model.site import Site
+from grescheck.model.submission import Submission
 from grescheck.plugin import selection
 from grescheck.plugin.conductor import Conductor
 from grescheck.plugin.declarations import MARKERS, LaunchedCase
 from grescheck.plugin.reports import STATUS
-from grescheck.model.submission import Submission
 
 _CONDUCTOR = pytest.StashKey[Conductor]()
 
@@ -39,7 +39,9 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> None:
     if config.option.numprocesses:
-        raise pytest.UsageError("-n would send every job several times; checks run in parallel already, so use --max-jobs")
+        raise pytest.UsageError(
+            "-n would send every job several times; checks run in parallel already, so use --max-jobs"
+        )
 
 
 def pytest_configure(config: pytest.Config) -> None:

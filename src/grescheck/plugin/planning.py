@@ -101,7 +101,10 @@ def _submission(launched: LaunchedCase, scope: Scope, expected: str) -> Submissi
         raise NotApplicable("on this cluster the request need not be refused")
     if expected not in (REFUSAL, EITHER) and cannot_run:
         raise NotApplicable(f"the case is too large for this cluster: {admission.reason}")
-    if admission.decision is Decision.OPEN and admit(requests, scope.cluster.as_if_all_in_service).decision is Decision.MUST_RUN:
+    if (
+        admission.decision is Decision.OPEN
+        and admit(requests, scope.cluster.as_if_all_in_service).decision is Decision.MUST_RUN
+    ):
         raise NotApplicable("the case needs nodes that are out of service")
     for request in requests:
         if not cannot_run and (request.exclusive or request.mem == 0):

@@ -26,10 +26,14 @@ class Recorder:
         self.folder, self._target, self._assessor = out, target, assessor
         self._began = self._saved = time.monotonic()
         started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
-        self.run = Run(grescheck=__version__, started=started, target=target.label, sandbox=target.is_sandbox, selection=selection)
+        self.run = Run(
+            grescheck=__version__, started=started, target=target.label, sandbox=target.is_sandbox, selection=selection
+        )
         self.run.notes += target.notes
         today = datetime.date.today()
-        self.run.notes += [f"a waiver expired on {each.expires}: {each.reason}" for each in assessor.waivers if each.expires < today]
+        self.run.notes += [
+            f"a waiver expired on {each.expires}: {each.reason}" for each in assessor.waivers if each.expires < today
+        ]
         self.write_error = ""
         self._rounds: dict[str, list[Result]] = defaultdict(list)
         self._not_run: dict[str, Result] = {}
@@ -39,8 +43,12 @@ class Recorder:
         folder.save_run(out, self.run)
 
     def expect(self, blanks: list[Result], swept: list[Node]) -> None:
-        self._not_run = {blank.id: replace(blank, verdict=Verdict.INCONCLUSIVE, reason="the run ended first") for blank in blanks}
-        self._coverage = {node.name: NodeCoverage(name=node.name, gpus=node.gpu_count, note="not tried") for node in swept}
+        self._not_run = {
+            blank.id: replace(blank, verdict=Verdict.INCONCLUSIVE, reason="the run ended first") for blank in blanks
+        }
+        self._coverage = {
+            node.name: NodeCoverage(name=node.name, gpus=node.gpu_count, note="not tried") for node in swept
+        }
 
     def add(self, result: Result, bench: Bench | None = None, swept_node: str = "") -> None:
         self._rounds[result.id].append(result)
@@ -83,7 +91,9 @@ class Recorder:
         run.coverage = list(self._coverage.values())
 
     def _cover(self, name: str, result: Result, bench: Bench | None) -> None:
-        proven, failed = (sorted(set(each.get(name, ()))) for each in ((bench.gpus_proven, bench.gpus_failed) if bench else ({}, {})))
+        proven, failed = (
+            sorted(set(each.get(name, ()))) for each in ((bench.gpus_proven, bench.gpus_failed) if bench else ({}, {}))
+        )
         note = result.reason
         if result.verdict is Verdict.FAIL and not failed:
             proven, failed, note = [], proven, result.findings[0].actual

@@ -36,7 +36,9 @@ def explained(raised: pytest.ExceptionInfo[BaseException] | None) -> BaseExcepti
     if isinstance(error, AssertionError) or (isinstance(error, pytest.fail.Exception) and "Timeout" not in str(error)):
         # The lines after the first hold whole jobs, which the result shows anyway.
         said = [line for line in str(error).splitlines() if not line.lstrip().startswith("+")]
-        return BrokenClaims([Claim(False, (last.line or "").removeprefix("assert "), "\n".join(said[:6]).replace("assert ", "", 1))])
+        return BrokenClaims(
+            [Claim(False, (last.line or "").removeprefix("assert "), "\n".join(said[:6]).replace("assert ", "", 1))]
+        )
     return GrescheckError("".join(traceback.format_exception(type(error), error, error.__traceback__, limit=-3)))
 
 
@@ -45,6 +47,9 @@ def restate(report: pytest.TestReport, result: Result, item: pytest.Item) -> Non
     if result.verdict is Verdict.FAIL:
         report.outcome, report.longrepr = "failed", describe(result)
     elif result.verdict is not Verdict.PASS:
-        report.outcome, report.longrepr = "skipped", (str(item.path), (item.location[1] or 0) + 1, printable(result.reason))
+        report.outcome, report.longrepr = (
+            "skipped",
+            (str(item.path), (item.location[1] or 0) + 1, printable(result.reason)),
+        )
         if result.verdict is Verdict.KNOWN:
             report.wasxfail = printable(result.reason)

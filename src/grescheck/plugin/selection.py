@@ -48,7 +48,10 @@ def description(config: pytest.Config) -> dict[str, str]:
         "--site": bool(option.site),
         "--payload": bool(option.payload),
         "--strict": is_strict(config),
-        **{f"--{name.replace('_', '-')}": getattr(option, name) for name in ("partition", "nodelist", "reservation", "whole_cluster")},
+        **{
+            f"--{name.replace('_', '-')}": getattr(option, name)
+            for name in ("partition", "nodelist", "reservation", "whole_cluster")
+        },
     }
     return {name: "yes" if value is True else value for name, value in given.items() if value}
 

@@ -52,7 +52,9 @@ def _cpus(part: Part) -> str:
         cost = core // min(request.usable_threads or core, core)
         needed += round_up(max(tasks * (request.task_cpus or 1), node.gpu_count * per_gpu) * cost, core)
     surplus = sum(node.cpus for node in part.nodes) - needed
-    return f"{abs(surplus)} {'more' if surplus > 0 else 'fewer'} than its tasks and GPUs need" if surplus else "as needed"
+    return (
+        f"{abs(surplus)} {'more' if surplus > 0 else 'fewer'} than its tasks and GPUs need" if surplus else "as needed"
+    )
 
 
 def _memory(part: Part) -> str:
@@ -83,7 +85,9 @@ def _seen(part: Part) -> str:
 
 def _step(step: Step) -> str:
     if step.ran:
-        cpus = f" and {_each(task.number('SLURM_CPUS_ON_NODE') or 0 for task in step.tasks)} CPU(s)" * bool(step.request.cpus_per_gpu)
+        cpus = f" and {_each(task.number('SLURM_CPUS_ON_NODE') or 0 for task in step.tasks)} CPU(s)" * bool(
+            step.request.cpus_per_gpu
+        )
         return f"{len(step.tasks)} task(s), each seeing {_each(len(task.devices) for task in step.tasks)} GPU(s){cpus}"
     return "cannot start" + FATAL * ("fatal:" in step.messages)
 

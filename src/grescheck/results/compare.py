@@ -64,13 +64,17 @@ def compare(old: Run, new: Run) -> Comparison:
     changes = [_change(id, before.get(id), after.get(id), excuses) for id in {**before, **after}]
     worse = any(change.kind in (Kind.REGRESSION, Kind.LOST_COVERAGE) for change in changes)
     labels = [f"{run.target}, {run.started}" for run in (old, new)]
-    return Comparison(labels[0], labels[1], list(_caveats(old, new)), changes, (ExitCode.FAILED if worse else ExitCode.OK).value)
+    return Comparison(
+        labels[0], labels[1], list(_caveats(old, new)), changes, (ExitCode.FAILED if worse else ExitCode.OK).value
+    )
 
 
 def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, Excuse]) -> Change:
     verdicts = [result.verdict.value if result else "absent" for result in (old, new)]
     ran_before, runs_now = (result is not None and result.verdict in _EXECUTED for result in (old, new))
-    broken_before, broken_now = ({(each.rule, each.excused_by) for each in result.findings} if result else set() for result in (old, new))
+    broken_before, broken_now = (
+        {(each.rule, each.excused_by) for each in result.findings} if result else set() for result in (old, new)
+    )
     details = list(_behaviour_changes(old, new)) if old and new else []
     if ran_before and not runs_now:
         kind = Kind.LOST_COVERAGE
@@ -117,7 +121,9 @@ def _caveats(old: Run, new: Run) -> Iterator[str]:
             yield f"The {name} run did not finish."
     for key in {**old.selection, **new.selection}:
         if old.selection.get(key) != new.selection.get(key):
-            yield f"The selections differ in {key}: {old.selection.get(key, 'none')} -> {new.selection.get(key, 'none')}"
+            yield (
+                f"The selections differ in {key}: {old.selection.get(key, 'none')} -> {new.selection.get(key, 'none')}"
+            )
     if old.sandbox != new.sandbox:
         yield "The clusters differ: one is a sandbox."
     if old.cluster and new.cluster:
@@ -132,7 +138,8 @@ def _facts(cluster: Cluster) -> dict[str, object]:
     for partition in cluster.partitions:
         facts.update({f"{key} of partition {partition.name}": value for key, value in asdict(partition).items()})
     shapes = Counter(
-        f"nodes {'in' if node.in_service else 'out of'} service with {node.gres or 'no GRES'}, {node.usable_cpus} CPUs and {node.usable_memory}M"
+        f"nodes {'in' if node.in_service else 'out of'} service with {node.gres or 'no GRES'}, "
+        f"{node.usable_cpus} CPUs and {node.usable_memory}M"
         for node in cluster.nodes
     )
     return {**facts, **shapes}

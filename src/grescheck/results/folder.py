@@ -24,7 +24,9 @@ def make_folder(out: str | None, base: Path) -> Path:
             return folder
         return Path(tempfile.mkdtemp(prefix=f"{datetime.datetime.now():%Y%m%d-%H%M%S}-", dir=folder))
     except OSError as error:
-        raise UsageError(f"cannot make the results folder {folder}: {error.strerror}; choose another with --out") from error
+        raise UsageError(
+            f"cannot make the results folder {folder}: {error.strerror}; choose another with --out"
+        ) from error
 
 
 def save(folder: Path, files: Mapping[str, str | bytes]) -> None:

@@ -9,7 +9,12 @@ from grescheck.errors import ExitCode
 from grescheck.results.record import Result, Run, Verdict
 from grescheck.results.text import describe, headline, printable
 
-_TAGS = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error", Verdict.KNOWN: "skipped", Verdict.NOT_APPLICABLE: "skipped"}
+_TAGS = {
+    Verdict.FAIL: "failure",
+    Verdict.INCONCLUSIVE: "error",
+    Verdict.KNOWN: "skipped",
+    Verdict.NOT_APPLICABLE: "skipped",
+}
 
 
 def junit(runs: Mapping[str, Run]) -> bytes:
@@ -17,14 +22,25 @@ def junit(runs: Mapping[str, Run]) -> bytes:
     root = ElementTree.Element("testsuites", name="grescheck")
     for name, run in runs.items():
         results = list(run.results)
-        if run.exit_code != ExitCode.OK and not any(_TAGS.get(each.verdict) in ("failure", "error") for each in results):
+        if run.exit_code != ExitCode.OK and not any(
+            _TAGS.get(each.verdict) in ("failure", "error") for each in results
+        ):
             reason = "; ".join([headline(run), *run.notes])
             results.append(Result(id="run::ended_well", verdict=Verdict.INCONCLUSIVE, reason=reason))
         tags = [_TAGS.get(result.verdict) for result in results]
-        counts = {"tests": len(tags), "failures": tags.count("failure"), "errors": tags.count("error"), "skipped": tags.count("skipped")}
-        attributes = {key: str(value) for key, value in {**counts, "time": run.seconds, "timestamp": run.started}.items()}
+        counts = {
+            "tests": len(tags),
+            "failures": tags.count("failure"),
+            "errors": tags.count("error"),
+            "skipped": tags.count("skipped"),
+        }
+        attributes = {
+            key: str(value) for key, value in {**counts, "time": run.seconds, "timestamp": run.started}.items()
+        }
         suite = ElementTree.SubElement(root, "testsuite", attributes, name=printable(name))
-        ElementTree.SubElement(ElementTree.SubElement(suite, "properties"), "property", name="target", value=printable(run.target))
+        ElementTree.SubElement(
+            ElementTree.SubElement(suite, "properties"), "property", name="target", value=printable(run.target)
+        )
         for result, tag in zip(results, tags):
             file, _, check = result.id.rpartition("::")
             group = ".".join([name] * (len(runs) > 1) + [file.removesuffix(".py").replace("/", ".")])

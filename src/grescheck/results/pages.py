@@ -32,7 +32,9 @@ def comparison(compared: Comparison, form: str) -> str:
     if form == "json":
         return msgspec.json.format(msgspec.json.encode(compared)).decode() + "\n"
     extension = {"text": "txt", "markdown": "md", "html": "html"}[form]
-    return _render(f"comparison.{extension}", compared=compared, kinds=[kind for kind in Kind if kind is not Kind.UNCHANGED])
+    return _render(
+        f"comparison.{extension}", compared=compared, kinds=[kind for kind in Kind if kind is not Kind.UNCHANGED]
+    )
 
 
 def _render(template: str, **values: object) -> str:

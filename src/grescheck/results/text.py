@@ -87,7 +87,13 @@ def causes(results: Iterable[Result]) -> list[Cause]:
             name = short_id(result.id).partition("[")[0] if first.rule == "check" else first.rule
             grouped[name, first.promise, first.source].append(result)
     found = [
-        Cause(*key, hostlist.fold({each.node for result in members for each in result.findings if re.fullmatch(r"[\w.-]+", each.node)}), members)
+        Cause(
+            *key,
+            hostlist.fold(
+                {each.node for result in members for each in result.findings if re.fullmatch(r"[\w.-]+", each.node)}
+            ),
+            members,
+        )
         for key, members in grouped.items()
     ]
     return sorted(found, key=lambda cause: -len(cause.results))
@@ -119,13 +125,17 @@ def summary(run: Run) -> list[str]:
     for cause in causes(run.results):
         where = f" on {cause.nodes}" if cause.nodes else ""
         lines.append(f"fail: {len(cause.results)} x {cause.name}{where}: {cause.promise}")
-    lines += [f"flaky: {short_id(each.id)}: {', '.join(v.value for v in each.flaky)}" for each in run.results if each.flaky]
+    lines += [
+        f"flaky: {short_id(each.id)}: {', '.join(v.value for v in each.flaky)}" for each in run.results if each.flaky
+    ]
     for excuse in run.excuses:
         count = sum(any(finding.excused_by == excuse.id for finding in result.findings) for result in run.results)
         lines.append(f"known: {count} x {excuse.id}: {excuse.title}")
     for verdict, most in ((Verdict.INCONCLUSIVE, 10), (Verdict.NOT_APPLICABLE, 5)):
         reasons = by_reason(run.results, verdict)
-        lines += [f"{verdict.value}: {len(members)} x {reason[:400]}" for reason, members in list(reasons.items())[:most]]
+        lines += [
+            f"{verdict.value}: {len(members)} x {reason[:400]}" for reason, members in list(reasons.items())[:most]
+        ]
         lines += [f"{verdict.value}: {len(reasons) - most} more reasons, in report.html"] * (len(reasons) > most)
     if run.coverage:
         lines.append(f"sweep: {coverage_line(run.coverage)}")

@@ -86,7 +86,9 @@ class Assessor:
             defect = explaining(self.defects, violation)
             yield replace(finding, excused_by=self._known(defect) if defect else self._waived(check_id, finding))
 
-    def _own_findings(self, blank: Result, jobs: Sequence[Job], error: AssertionError, broken: list[Finding]) -> list[Finding]:
+    def _own_findings(
+        self, blank: Result, jobs: Sequence[Job], error: AssertionError, broken: list[Finding]
+    ) -> list[Finding]:
         claims = error.claims if isinstance(error, BrokenClaims) else [Claim(False, "its assertion holds", str(error))]
         job_id = jobs[-1].allocation.job_id if jobs and jobs[-1].parts else 0
         # What excuses a broken rule also excuses the assertion, if it is a waiver or a defect that names the check.
@@ -95,12 +97,24 @@ class Assessor:
         inherited = next((each.excused_by for each in broken if each.excused_by not in ("", *silent)), "")
         findings = []
         for claim in claims:
-            finding = Finding(rule=OWN_ASSERTION, promise=blank.promise, source=blank.source, expected=claim.expected, actual=claim.actual, node=claim.node, job_id=job_id)
-            findings.append(replace(finding, excused_by=self._waived(blank.id, finding) or ("" if claim.node else inherited)))
+            finding = Finding(
+                rule=OWN_ASSERTION,
+                promise=blank.promise,
+                source=blank.source,
+                expected=claim.expected,
+                actual=claim.actual,
+                node=claim.node,
+                job_id=job_id,
+            )
+            findings.append(
+                replace(finding, excused_by=self._waived(blank.id, finding) or ("" if claim.node else inherited))
+            )
         return findings
 
     def _known(self, defect: Defect) -> str:
-        self.excuses[defect.id] = Excuse(id=defect.id, title=defect.title, workaround=defect.workaround, reproducer=defect.reproducer)
+        self.excuses[defect.id] = Excuse(
+            id=defect.id, title=defect.title, workaround=defect.workaround, reproducer=defect.reproducer
+        )
         return defect.id
 
     def _waived(self, check_id: str, finding: Finding) -> str:
@@ -130,7 +144,9 @@ class Assessor:
 
 def raw_evidence(job: Job) -> str:
     lines = [allocation.raw for allocation in job.evidence.allocations]
-    steps = [("", step) for step in job.evidence.own_steps] + [(f"step {at}, ", step) for at, step in enumerate(job.steps, 1)]
+    steps = [("", step) for step in job.evidence.own_steps] + [
+        (f"step {at}, ", step) for at, step in enumerate(job.steps, 1)
+    ]
     for name, step in steps:
         lines += [f"{name}task {task.rank} on {task.node} sees {listed(task.devices)}" for task in step.tasks[:64]]
     return "\n".join(filter(None, [*lines, job.evidence.messages[-4000:]]))

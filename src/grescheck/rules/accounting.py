@@ -22,14 +22,19 @@ def gres(part: Part) -> Claims:
         kind, _, type_name = name.removeprefix("gres/").partition(":")
         # A record that drops the types cannot vouch for a typed count.
         if kind in ("gpu", "shard") and not (type_name and any(item.name == kind and not item.type for item in held)):
-            count = sum(item.count for item in held if item.name == kind and type_name in ("", (item.type or "").lower()))
+            count = sum(
+                item.count for item in held if item.name == kind and type_name in ("", (item.type or "").lower())
+            )
             yield exactly(count, recorded.get(name, 0), f"{name}={{}}")
 
 
 @rule("tres.billing", "slurm.conf(5) TRESBillingWeights")
 def billing(part: Part) -> Claims:
     """The job's billing is the weighted sum of its TRES, or with MAX_TRES the largest term."""
-    flags, tres = part.cluster.settings.priority_flags, {name.lower(): value for name, value in part.allocation.tres.items()}
+    flags, tres = (
+        part.cluster.settings.priority_flags,
+        {name.lower(): value for name, value in part.allocation.tres.items()},
+    )
     weights = parse_tres(part.partition.tres_billing_weights)
     if not weights or "max_tres_gres" in flags or ("max_tres" in flags and len(part.nodes) > 1):
         return
@@ -39,13 +44,20 @@ def billing(part: Part) -> Claims:
         if not match or not re.match("cpu|mem|node|gres/", name):
             return
         if name == "mem":
-            amount = sum(node.memory for node in part.nodes) * (1024 if match[2] == "k" else 1 / parse_memory(f"1{match[2]}"))
+            amount = sum(node.memory for node in part.nodes) * (
+                1024 if match[2] == "k" else 1 / parse_memory(f"1{match[2]}")
+            )
         else:
             amount = int(tres.get(name, 0)) / 1024 ** " kmgtp".index(match[2] or " ")
         terms.append(float(match[1]) * amount)
     value = max(terms) if "max_tres" in flags else sum(terms)
     # The manual does not say which way a fraction is rounded.
-    yield between(math.floor(value - 1e-9 * (value % 1 > 0)), math.ceil(value), part.allocation.tres_count("billing"), "billing={}")
+    yield between(
+        math.floor(value - 1e-9 * (value % 1 > 0)),
+        math.ceil(value),
+        part.allocation.tres_count("billing"),
+        "billing={}",
+    )
 
 
 @job_rule("observers.agree", "scontrol(1) --json; sacct(1) AllocTRES")

@@ -97,7 +97,9 @@ def _must_run(placement: Sequence[Seat]) -> Admission:
 
 def _undefined(request: Request, cluster: Cluster) -> str | None:
     """Why the manual does not say what the options ask for."""
-    gpu_options = [items for items in (request.in_total, request.per_node, request.per_socket, request.per_task) if count_of(items)]
+    gpu_options = [
+        items for items in (request.in_total, request.per_node, request.per_socket, request.per_task) if count_of(items)
+    ]
     types = [{item.type for item in items if item.name == GPU} for items in gpu_options]
     total, each = count_of(request.in_total), count_of(request.per_task)
     if not cluster.partition(request.partition):
@@ -134,8 +136,15 @@ def _unpromised(request: Request, cluster: Cluster) -> str | None:
         return "it has an option per GPU, and no GPUs"
     if request.ntasks_per_gpu and ((request.ntasks or 0) % request.ntasks_per_gpu or request.per_task):
         return "its tasks do not divide among GPUs"
-    if request.ntasks_per_node and request.task_count and least and request.task_count != least * request.ntasks_per_node:
+    if (
+        request.ntasks_per_node
+        and request.task_count
+        and least
+        and request.task_count != least * request.ntasks_per_node
+    ):
         return "its task count is not --nodes times --ntasks-per-node"
+    if request.ntasks_per_node and not (least or request.ntasks) and request.in_total:
+        return "--ntasks-per-node is meant to be used with --nodes"
     if request.hint and (request.threads_per_core or request.sockets_per_node):
         return "--hint conflicts with --threads-per-core and --sockets-per-node"
     if request.overcommit and (request.ntasks_per_node or request.ntasks_per_gpu):
@@ -144,7 +153,9 @@ def _unpromised(request: Request, cluster: Cluster) -> str | None:
         return "enforce-binding restricts which GPUs go together"
     if any(item.name != GPU for item in request.per_task) or (shares and (request.wants_gpus or least > 1)):
         return "the manual does not say how that GRES is spread"
-    if (request.tres_per_task and not cluster.has(Feature.TRES_PER_TASK)) or (request.tres_bind and not cluster.has(Feature.TRES_BIND)):
+    if (request.tres_per_task and not cluster.has(Feature.TRES_PER_TASK)) or (
+        request.tres_bind and not cluster.has(Feature.TRES_BIND)
+    ):
         return "this release lacks one of its options"
     return None
 
@@ -156,7 +167,9 @@ def _place(request: Request, cluster: Cluster, strict: bool, taken: frozenset[st
     fit = Fit(request, cluster, partition, strict)
     required = hostlist.expand(request.nodelist or "")
     barred = taken.union(hostlist.expand(request.exclude or ""))
-    shapes = [(fit.room(nodes[0]), nodes) for nodes in cluster.shapes_of(partition) if nodes[0].in_service or not strict]
+    shapes = [
+        (fit.room(nodes[0]), nodes) for nodes in cluster.shapes_of(partition) if nodes[0].in_service or not strict
+    ]
     roomy = sorted(((room, nodes) for room, nodes in shapes if room), key=lambda entry: entry[0], reverse=True)
     if not strict and roomy:
         # An upper bound: as if the node that is best for GPUs were also the best for tasks.

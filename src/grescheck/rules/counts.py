@@ -17,10 +17,14 @@ def task_count(part: Part) -> int | None:
     request = part.request
     if request.task_count:
         return request.task_count
+    if request.ntasks_per_gpu and request.names_gpus_per_node_twice:
+        return None
     if request.ntasks_per_gpu:
         return count_of(request.per_node) * len(part.nodes) * request.ntasks_per_gpu or None
     if request.ntasks_per_node:
-        return None if request.overcommit else request.ntasks_per_node * len(part.nodes)
+        # It is "meant to be used with --nodes".
+        is_defined = (request.nodes or len(part.nodes) == 1) and not request.overcommit
+        return request.ntasks_per_node * len(part.nodes) if is_defined else None
     implicit = request.task_cpus or request.per_task or request.sockets_per_node or request.usable_threads
     raised = request.mem_per_cpu or request.mem  # MaxMemPerCPU may set --cpus-per-task
     if implicit or request.hint or (raised and part.cluster.memory_limits(part.partition).max_mem_per_cpu):
@@ -41,8 +45,10 @@ def _everything(part: Part) -> tuple[Gres, ...]:
 
 def _plain(items: tuple[Gres, ...]) -> bool:
     """An untyped count beside a typed one has no documented meaning."""
-    return len(items) == 1 or all(item.type or item.name != GPU for item in items) or count_of(items) == max(
-        item.count for item in items if item.name == GPU
+    return (
+        len(items) == 1
+        or all(item.type or item.name != GPU for item in items)
+        or count_of(items) == max(item.count for item in items if item.name == GPU)
     )
 
 
@@ -124,7 +130,9 @@ def exist(part: Part) -> Claims:
         offered = part.cluster.node(node.name)
         for item in (item for item in node.gres if item.count):
             known_type = item.type if item.name == GPU else None
-            yield between(0, count_of(offered.resources, item.name, known_type), item.count, f"{{}} {item.name}", node.name)
+            yield between(
+                0, count_of(offered.resources, item.name, known_type), item.count, f"{{}} {item.name}", node.name
+            )
         if node.gpu_indexes:
             real = {index for index in node.gpu_indexes if index < offered.gpu_count}
             yield exactly(node.gpu_count, len(real), "{} distinct GPU index(es) that the node has", node.name)
@@ -169,8 +177,14 @@ def placement(part: Part) -> Claims:
     """The job is on the nodes that it named, on none that it excluded, and within its partition."""
     request, names = part.request, {node.name for node in part.nodes}
     if named := set(hostlist.expand(request.nodelist or "")):
-        yield Claim(named <= names or (names <= named and bool(request.nodes)), f"nodes {request.nodelist}", f"nodes {hostlist.fold(names)}")
-    barred = names.intersection(hostlist.expand(request.exclude or "")) | names.difference(hostlist.expand(part.partition.nodes))
+        yield Claim(
+            named <= names or (names <= named and bool(request.nodes)),
+            f"nodes {request.nodelist}",
+            f"nodes {hostlist.fold(names)}",
+        )
+    barred = names.intersection(hostlist.expand(request.exclude or "")) | names.difference(
+        hostlist.expand(part.partition.nodes)
+    )
     yield Claim(not barred, "no node that is excluded or outside the partition", f"on {listed(sorted(barred))}")
 
 
@@ -183,6 +197,6 @@ def tasks(part: Part) -> Claims:
             yield exactly(expected, len(part.tasks), "{} task(s)")
         for name in part.tasks_by_node.keys() - {node.name for node in part.nodes}:
             yield Claim(False, "tasks on the job's nodes only", f"a task on {name or 'an unnamed node'}", name)
-        if request.ntasks_per_node and not request.task_count and not request.overcommit:
+        if request.ntasks_per_node and expected and not request.task_count:
             for node in part.nodes:
                 yield exactly(request.ntasks_per_node, len(part.tasks_on(node)), "{} task(s)", node.name)

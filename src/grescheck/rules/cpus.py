@@ -17,7 +17,9 @@ def _per_gpu(part: Part) -> int:
 def _tasks(part: Part) -> int:
     if part.request.overcommit:
         return len(part.nodes)
-    return max(task_count(part) or 0, len(part.tasks), len(part.nodes), 0 if part.tasks else part.allocation.task_count or 0)
+    return max(
+        task_count(part) or 0, len(part.tasks), len(part.nodes), 0 if part.tasks else part.allocation.task_count or 0
+    )
 
 
 def most_cpus(part: Part, node: NodeGrant, tasks: int) -> int:
@@ -56,7 +58,13 @@ def per_task(part: Part) -> Claims:
     """The job has --cpus-per-task CPUs, or else one, for each task."""
     each = part.request.task_cpus or 1
     tasks = len(part.nodes) if part.request.overcommit else task_count(part) or len(part.nodes)
-    yield between(each * tasks, None, sum(node.cpus for node in part.nodes), "{} CPU(s)", why=f"{each} for each of {tasks} task(s)")
+    yield between(
+        each * tasks,
+        None,
+        sum(node.cpus for node in part.nodes),
+        "{} CPU(s)",
+        why=f"{each} for each of {tasks} task(s)",
+    )
 
 
 @rule("cpus.no_surplus", "srun(1) --cpus-per-gpu, --cpus-per-task", needs_every_option=True)

@@ -13,6 +13,7 @@ from grescheck.model.cluster import Name
 from grescheck.model.gres import GPU, count_of
 from grescheck.model.release import Release
 from grescheck.model.submission import LAUNCHERS
+from grescheck.rules.admission import Decision, admit
 from grescheck.rules.judge import Violation
 from grescheck.rules.room import memory_defaults
 
@@ -45,7 +46,9 @@ class Defect(Struct, frozen=True, kw_only=True):
         job = violation.job
         if not self.is_in(job.cluster.release) or job.launcher not in self.launchers:
             return False
-        if not any(each.rule == violation.rule.id and re.search(each.actual, violation.claim.actual) for each in self.symptoms):
+        if not any(
+            each.rule == violation.rule.id and re.search(each.actual, violation.claim.actual) for each in self.symptoms
+        ):
             return False
         known = facts(violation)
         return all(
@@ -87,17 +90,27 @@ def facts(violation: Violation) -> set[str]:
     holding = {
         "heterogeneous": len(job.requests) > 1,
         "later_component": part and part.allocation.het_offset,
-        "several_nodes": len(granted) > 1 or least > 1 or count_of(request.in_total) > max((node.gpu_count for node in nodes), default=0),
-        "uneven_gpus": len({node.gpu_count for node in granted}) > 1 or (not granted and count_of(request.in_total) % least),
+        "several_nodes": len(granted) > 1
+        or least > 1
+        or count_of(request.in_total) > max((node.gpu_count for node in nodes), default=0),
+        "uneven_gpus": len({node.gpu_count for node in granted}) > 1
+        or (not granted and count_of(request.in_total) % least),
         "several_gpus": sum(node.gpu_count for node in granted) > 1 or (not granted and count_of(request.all_gres) > 1),
         "per_task": request.per_task,
         "per_node": count_of(request.per_node),
-        "per_gpu_cpus": request.cpus_per_gpu or (partition and not request.task_cpus and cluster.def_cpu_per_gpu(partition)),
+        "per_gpu_cpus": request.cpus_per_gpu
+        or (partition and not request.task_cpus and cluster.def_cpu_per_gpu(partition)),
         "per_gpu_memory": partition and "mem_per_gpu" in dict(memory_defaults(request, cluster, partition)),
-        "more_memory_per_gpu_later": any((later.mem_per_gpu or 0) > (job.request.mem_per_gpu or 0) > 0 for later in job.requests[1:]),
+        "more_memory_per_gpu_later": any(
+            (later.mem_per_gpu or 0) > (job.request.mem_per_gpu or 0) > 0 for later in job.requests[1:]
+        ),
         "different_gpu_options": len({each.all_gres for each in job.requests}) > 1,
+        "cannot_fit": admit(job.requests, cluster).decision is Decision.MUST_BE_REFUSED,
+        "cluster_has_shards": any(count_of(node.resources, "shard") for node in cluster.nodes),
+        "several_tasks": (request.task_count or request.ntasks_per_node or request.ntasks_per_gpu or 1) > 1,
         "no_gpus": not request.wants_gpus,
-        "fewer_tasks_than_nodes_needed": count_of(request.in_total) > (request.ntasks or 10**6) * max((node.gpu_count for node in nodes), default=0),
+        "fewer_tasks_than_nodes_needed": count_of(request.in_total)
+        > (request.ntasks or 10**6) * max((node.gpu_count for node in nodes), default=0),
         "step_without_gres": any(step.request.gres == "none" for step in job.steps),
         "typed": types - {None},
         "type_list": len(types) > 1,

@@ -47,7 +47,12 @@ def stays_within(task: Task, node: NodeGrant, cluster: Cluster) -> Claims:
     if is_renumbered(task, cluster) or count_of(node.gres, "mps"):  # MPS numbers its GPU 0
         yield Claim(held and numbers <= {*range(most), *indexes}, f"at most the job's {most} GPU(s)", actual, node.name)
     else:
-        yield Claim(held and (numbers <= set(indexes) or not indexes), f"only the job's GPUs: {listed(indexes)}", actual, node.name)
+        yield Claim(
+            held and (numbers <= set(indexes) or not indexes),
+            f"only the job's GPUs: {listed(indexes)}",
+            actual,
+            node.name,
+        )
 
 
 def _binding(part: Part) -> tuple[str, str]:
@@ -55,9 +60,14 @@ def _binding(part: Part) -> tuple[str, str]:
     explicit = request.gpu_bind or request.tres_bind
     if request.binding[0] == "per_task" and not part.cluster.has(Feature.PER_TASK_BINDING):
         return ("none", "") if not explicit else ("", "")
-    if len(part.tasks) == 1 and explicit and not part.cluster.has(Feature.BINDING_OF_A_LONE_TASK):
-        return "", ""
-    return request.binding
+    return request.binding if request.wants_gpus else ("", "")
+
+
+def _bound_tasks(part: Part, node: NodeGrant) -> list[Task]:
+    """Older manuals say that --gpu-bind is ignored where there is only one task."""
+    tasks = part.tasks_on(node)
+    ignored = len(tasks) == 1 and part.request.gpu_bind and not part.cluster.has(Feature.BINDING_OF_A_LONE_TASK)
+    return [] if ignored or not node.gpu_count else tasks
 
 
 def _count(task: Task, least: int, most: int, why: str = "") -> Claim:
@@ -104,7 +114,7 @@ def per_task(part: Part) -> Claims:
     kind, argument = _binding(part)
     if kind == "per_task" and argument.isdigit():
         for node in part.nodes:
-            tasks = part.tasks_on(node)
+            tasks = _bound_tasks(part, node)
             if part.request.per_task or int(argument) * len(tasks) <= node.gpu_count:
                 yield from (_count(task, int(argument), int(argument)) for task in tasks)
                 for gpu, count in (sharers(tasks, part.cluster) or {}).items():
@@ -117,7 +127,7 @@ def single(part: Part) -> Claims:
     kind, argument = _binding(part)
     if kind == "single" and argument.isdigit():
         for node in part.nodes:
-            tasks = part.tasks_on(node)
+            tasks = _bound_tasks(part, node)
             yield from (_count(task, 1, 1) for task in tasks)
             # Affinity limits which GPUs are available to a task.
             enough = part.request.ntasks_per_gpu == int(argument) or int(argument) * node.gpu_count >= len(tasks)
@@ -140,8 +150,11 @@ def mapped(part: Part) -> Claims:
     kind, argument = _binding(part)
     wanted = _map(argument, masks=kind == "mask") if kind in ("map", "mask") else []
     for node in part.nodes if wanted else ():
-        if node.gpu_count == part.cluster.node(node.name).gpu_count > max(map(max, wanted)) and not part.takes_whole_nodes:
-            for place, task in enumerate(part.tasks_on(node)):
+        if (
+            node.gpu_count == part.cluster.node(node.name).gpu_count > max(map(max, wanted))
+            and not part.takes_whole_nodes
+        ):
+            for place, task in enumerate(_bound_tasks(part, node)):
                 gpus = wanted[place % len(wanted)]
                 if is_renumbered(task, part.cluster) or not all(device.isdigit() for device in task.devices):
                     yield _count(task, len(gpus), len(gpus))
@@ -156,7 +169,9 @@ def _map(argument: str, masks: bool) -> list[list[int]]:
         for entry in argument.split(","):
             value, _, times = entry.partition("*")
             number = int(value, 16 if masks else 10)
-            wanted += [[bit for bit in range(number.bit_length()) if number >> bit & 1] if masks else [number]] * min(int(times or 1), 512)
+            wanted += [[bit for bit in range(number.bit_length()) if number >> bit & 1] if masks else [number]] * min(
+                int(times or 1), 512
+            )
     except ValueError:
         return []
     return wanted if all(wanted) else []
@@ -170,7 +185,9 @@ def share_capacity(part: Part) -> Claims:
         for item in (item for item in node.gres if item.name in SHARES_OF_A_GPU and item.indexes):
             if len(offered.gpus) == 1:  # GPUs of several types may differ in size
                 each = -(-count_of(offered.resources, item.name) // offered.gpu_count)
-                yield between(0, each * len(item.indexes), item.count, f"{{}} {item.name}", node.name, "the GPU's capacity")
+                yield between(
+                    0, each * len(item.indexes), item.count, f"{{}} {item.name}", node.name, "the GPU's capacity"
+                )
             yield from (_count(task, 1, len(item.indexes)) for task in part.tasks_on(node))
 
 

@@ -30,6 +30,9 @@ def memory(part: Part) -> Claims:
         expected = max(min(node.memory * settings.allowed_ram_space / 100, ceiling), settings.min_ram_space)
         for limits in {task.memory_limits for task in part.tasks_on(node)} - {()}:
             # The kernel rounds to pages, and Slurm prints its percentages rounded.
-            held = any(abs(limit / _MIB - expected) <= 1 + expected * 0.01 * (settings.allowed_ram_space != 100) for limit in limits)
+            held = any(
+                abs(limit / _MIB - expected) <= 1 + expected * 0.01 * (settings.allowed_ram_space != 100)
+                for limit in limits
+            )
             found = listed(f"{limit // _MIB}M" for limit in dict.fromkeys(limits) if limit < 2**60)
             yield Claim(held, f"a cgroup limit of {expected:.0f}M", f"limits of {found}", node.name)

@@ -13,7 +13,15 @@ from grescheck.model.cluster import Cluster, Node
 from grescheck.model.release import Release
 from grescheck.rules.registry import Claim
 
-_HARDWARE = ("sockets", "cores_per_socket", "threads_per_core", "total_cpus", "memory", "reserved_cpus", "reserved_memory")
+_HARDWARE = (
+    "sockets",
+    "cores_per_socket",
+    "threads_per_core",
+    "total_cpus",
+    "memory",
+    "reserved_cpus",
+    "reserved_memory",
+)
 
 
 def node_differences(declared: Cluster, found: Cluster, is_chosen: Callable[[str], bool]) -> Iterator[Claim]:
@@ -24,7 +32,12 @@ def node_differences(declared: Cluster, found: Cluster, is_chosen: Callable[[str
             yield Claim(False, "the node exists", "it is missing", node.name)
             continue
         if not actual.in_service:
-            yield Claim(False, "the node is in service", f"it is {actual.state}: {actual.reason or 'no reason given'}", node.name)
+            yield Claim(
+                False,
+                "the node is in service",
+                f"it is {actual.state}: {actual.reason or 'no reason given'}",
+                node.name,
+            )
         if _resources(node) != _resources(actual) or _affinity_differs(node, actual):
             yield Claim(False, f"gres = {node.gres or 'none'}", f"gres = {actual.gres or 'none'}", node.name)
         for key in _HARDWARE:
@@ -45,7 +58,9 @@ def setting_differences(declared: Cluster, found: Cluster) -> Iterator[Claim]:
         actual = {limit.name: limit for limit in getattr(found, kind)}
         for limit in getattr(declared, kind):
             for key in ("max_gpus_per_job", "max_gpus_at_once"):
-                yield from _difference(f"{kind} {limit.name}: {key}", getattr(limit, key), getattr(actual.get(limit.name), key, 0))
+                yield from _difference(
+                    f"{kind} {limit.name}: {key}", getattr(limit, key), getattr(actual.get(limit.name), key, 0)
+                )
 
 
 def partition_differences(declared: Cluster, found: Cluster) -> Iterator[Claim]:
@@ -58,7 +73,9 @@ def partition_differences(declared: Cluster, found: Cluster) -> Iterator[Claim]:
             continue
         wanted, present = (both & set(hostlist.expand(each.nodes)) for each in (partition, actual))
         for name in sorted(wanted ^ present):
-            sides = [f"{'in' if name in members else 'not in'} partition {partition.name}" for members in (wanted, present)]
+            sides = [
+                f"{'in' if name in members else 'not in'} partition {partition.name}" for members in (wanted, present)
+            ]
             yield Claim(False, sides[0], sides[1], name)
         for key, value in asdict(partition).items():
             if key != "nodes":

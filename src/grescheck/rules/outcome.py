@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from grescheck.model.evidence import Outcome
-from grescheck.model.job import Job, Part
+from grescheck.model.job import Job
 from grescheck.rules.admission import Decision, admit
-from grescheck.rules.registry import Claim, Claims, job_rule, rule
+from grescheck.rules.registry import Claim, Claims, job_rule
 
 
 def what_happened(job: Job) -> str:

@@ -63,7 +63,9 @@ class Fit:
             return None
         gpus, tasks = self._gpu_range(node), self._task_range(node)
         if each := count_of(request.per_task):
-            most = min(count_of(node.resources, GPU, item.type) // item.count for item in request.per_task if item.name == GPU)
+            most = min(
+                count_of(node.resources, GPU, item.type) // item.count for item in request.per_task if item.name == GPU
+            )
             pairs = [(count * each, count) for count in range(max(tasks.start, 1), min(tasks.stop, most + 1))]
             pairs = [pair for pair in pairs if pair[0] in gpus or not self.strict]
         elif request.ntasks_per_gpu and (self.strict or not request.ntasks):
@@ -72,7 +74,9 @@ class Fit:
             pairs = [(count, tasks.start) for count in gpus if tasks and self._holds(node, count, tasks.start)]
             # Tasks that fit beside the fewest GPUs and beside the most fit beside any number between.
             ends = [pairs[0][0], *[pairs[-1][0]] * self.strict] if pairs else []
-            pairs += [(ends[0], count) for count in tasks if ends and all(self._holds(node, end, count) for end in ends)]
+            pairs += [
+                (ends[0], count) for count in tasks if ends and all(self._holds(node, end, count) for end in ends)
+            ]
         pairs = [pair for pair in pairs if self._holds(node, *pair)]
         if not pairs:
             return None
@@ -88,11 +92,15 @@ class Fit:
     def _gpu_range(self, node: Node) -> range:
         request = self.request
         types = {item.type for item in request.all_gres if item.name == GPU}
-        available = node.gpu_count if None in types or not types else sum(count_of(node.gpus, GPU, each) for each in types)
+        available = (
+            node.gpu_count if None in types or not types else sum(count_of(node.gpus, GPU, each) for each in types)
+        )
         fixed = count_of(request.per_node)
         if per_socket := count_of(request.per_socket):
             needed = per_socket * (request.sockets_per_node or 1)
-            if self.strict and (fixed not in (0, needed) or (node.has_affinity and per_socket > available // node.sockets)):
+            if self.strict and (
+                fixed not in (0, needed) or (node.has_affinity and per_socket > available // node.sockets)
+            ):
                 return range(0)
             if not (self.strict or fixed):
                 return range(per_socket, available + 1)

@@ -51,7 +51,9 @@ def gpu_count(job: Job) -> Claims:
                 yield exactly(count_of(request.in_total), len(seen), f"{name} sees {{}} GPU(s)")
         elif request.per_task and job.cluster.has(Feature.PER_TASK_BINDING):
             for task in step.tasks:
-                yield exactly(count_of(request.per_task), len(task.devices), f"a task of {name} sees {{}} GPU(s)", task.node)
+                yield exactly(
+                    count_of(request.per_task), len(task.devices), f"a task of {name} sees {{}} GPU(s)", task.node
+                )
         elif seen is not None and (request.gpus or (count_of(request.per_node) and not inherited.gpus)):
             nodes = {task.node for task in step.tasks}
             expected = count_of(request.in_total) or count_of(request.per_node) * len(nodes)

@@ -38,7 +38,9 @@ def gpus_on_node(part: Part) -> Claims:
             # On whole nodes, or where tasks ask for their own, the step may have fewer than the job.
             least = count_of(part.request.per_task) * len(tasks) or (1 if part.takes_whole_nodes else node.gpu_count)
             for value in {task.number("SLURM_GPUS_ON_NODE") for task in tasks}:
-                yield between(min(least, node.gpu_count), node.gpu_count, value or 0, "SLURM_GPUS_ON_NODE={}", node.name)
+                yield between(
+                    min(least, node.gpu_count), node.gpu_count, value or 0, "SLURM_GPUS_ON_NODE={}", node.name
+                )
         if (shards := count_of(node.gres, "shard")) and part.cluster.has(Feature.SHARDS) and not part.takes_whole_nodes:
             for value in {task.number("SLURM_SHARDS_ON_NODE") for task in tasks}:
                 yield exactly(shards, value, "SLURM_SHARDS_ON_NODE={}", node.name)
@@ -58,4 +60,6 @@ def batch_script(job: Job) -> Claims:
                     actual = script.variables.get("SLURM_JOB_GPUS")
                     yield exactly(listed(node.gpu_indexes), actual, "SLURM_JOB_GPUS={}", node.name)
                 if job.cluster.has(Feature.GPUS_ON_NODE):
-                    yield exactly(node.gpu_count, script.number("SLURM_GPUS_ON_NODE"), "SLURM_GPUS_ON_NODE={}", node.name)
+                    yield exactly(
+                        node.gpu_count, script.number("SLURM_GPUS_ON_NODE"), "SLURM_GPUS_ON_NODE={}", node.name
+                    )

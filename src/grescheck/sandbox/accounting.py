@@ -45,7 +45,9 @@ def start_database(isolation: Isolation, mariadbd: Path, environment: Mapping[st
 def _procedures_table(mariadbd: Path) -> str:
     """Associations inherit through a stored procedure. MariaDB ships the definition of the table that holds it."""
     for script in sorted(mariadbd.resolve().parent.parent.glob("share/m*/m*_system_tables.sql")):
-        if statement := re.search(r"^CREATE TABLE IF NOT EXISTS proc .*", script.read_text(errors="replace"), re.MULTILINE):
+        if statement := re.search(
+            r"^CREATE TABLE IF NOT EXISTS proc .*", script.read_text(errors="replace"), re.MULTILINE
+        ):
             return f"CREATE DATABASE IF NOT EXISTS mysql;\nUSE mysql;\n{statement[0]}\n"
     raise UsageError(f"cannot find the system tables of {mariadbd}; install MariaDB's server package")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Defaults, Node, Partition
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU
-from grescheck.model.site import Site
 from grescheck.model.release import Release
+from grescheck.model.site import Site
 from grescheck.sandbox.installation import Installation
 from grescheck.slurm.client import user_name
 
@@ -54,7 +54,9 @@ class Configuration:
 
     def slurm_conf(self, munge_socket: Path) -> str:
         lines = [
-            *_assignments({**self._daemons(munge_socket), **_allocation(self.layout), **self._accounting(munge_socket)}),
+            *_assignments(
+                {**self._daemons(munge_socket), **_allocation(self.layout), **self._accounting(munge_socket)}
+            ),
             *(" ".join(_assignments(self._node(node, number))) for number, node in enumerate(self.layout.nodes, 1)),
             *(" ".join(_assignments(_partition(partition))) for partition in self.layout.partitions),
         ]
@@ -173,7 +175,9 @@ def allocation_lines(cluster: Cluster, partition_name: str | None) -> list[str]:
     lines = _assignments(_allocation(cluster))
     for nodes in cluster.shapes_of(partition):
         described = {"NodeName": hostlist.fold(node.name for node in nodes), **_hardware(nodes[0])}
-        lines.append(" ".join(_assignments(described)) + f"  # gres.conf has Cores=: {nodes[0].gres}" * nodes[0].has_affinity)
+        lines.append(
+            " ".join(_assignments(described)) + f"  # gres.conf has Cores=: {nodes[0].gres}" * nodes[0].has_affinity
+        )
     return [*lines, " ".join(_assignments(_partition(partition)))]
 
 

@@ -14,11 +14,8 @@ from typing import Callable
 
 from msgspec.structs import asdict
 
-from grescheck.errors import UsageError
 from grescheck.files import read_text
-from grescheck.model.gres import count_of
 from grescheck.model.site import Site
-from grescheck.model.release import Feature
 from grescheck.sandbox import accounting, enforcement
 from grescheck.sandbox.configuration import PLAIN_FILES, Configuration
 from grescheck.sandbox.installation import Installation, host_or_debian_program
@@ -156,7 +153,9 @@ class Sandbox:
                 self._write_configuration(configuration, folder, self._munge_socket(folder))
                 lines += [self._munged(folder)] * (not self._munge_socket(folder).exists())
                 command = f"env SLURM_CONF={folder}/slurm.conf {command}"
-            lines.append(f"{enforcement.confined(command, node, configuration) if configuration.enforces else command} &")
+            lines.append(
+                f"{enforcement.confined(command, node, configuration) if configuration.enforces else command} &"
+            )
         script = configuration.folder / "start-nodes"
         script.write_text("\n".join(lines) + "\n")
         self.isolation.start_daemons(f". {script}", client.variables())
@@ -164,14 +163,21 @@ class Sandbox:
     def _nodes_are_up(self, client: Client) -> bool:
         """Each has registered, from the release that is meant to run."""
         lines = client.run("scontrol", "--all", "--oneliner", "show", "nodes").stdout.splitlines()
-        up = [line for line in lines if f" Version={self.installation.release}" in line and not re.search(r"State=(UNKNOWN|\S*\*)", line)]
+        up = [
+            line
+            for line in lines
+            if f" Version={self.installation.release}" in line and not re.search(r"State=(UNKNOWN|\S*\*)", line)
+        ]
         return len(up) == len(self.layout.nodes)
 
     def _munged(self, folder: Path) -> str:
         """--force lets the socket stay in a folder that only this user can enter."""
         files = " ".join(f"--{kind}-file={folder}/munged.{kind}" for kind in ("pid", "log", "seed"))
         key = f"--key-file={self.folder}/munge.key"
-        return f"{self.folder}/bin/munged --force --group-update-time=-1 {key} --socket={self._munge_socket(folder)} {files}"
+        return (
+            f"{self.folder}/bin/munged --force --group-update-time=-1 {key} --socket={self._munge_socket(folder)} "
+            f"{files}"
+        )
 
     @staticmethod
     def _munge_socket(folder: Path) -> Path:

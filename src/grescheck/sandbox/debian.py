@@ -78,7 +78,13 @@ def _fetch(name: str, suite: str, packages: Sequence[str], slurm_release: str | 
     try:
         options = _private_apt(apt, suite)
         _progress(f"{name}: reading the package list of Debian {suite} (once; kept in {root.parent})")
-        _run(f"Debian {suite} cannot be read, or is gone from the mirror", "apt-get", *options, "update", "--error-on=any")
+        _run(
+            f"Debian {suite} cannot be read, or is gone from the mirror",
+            "apt-get",
+            *options,
+            "update",
+            "--error-on=any",
+        )
         if slurm_release:
             _check_release(options, suite, slurm_release)
         _progress(f"{name}: downloading")

@@ -20,7 +20,11 @@ def twin_of(site: Site) -> Site:
         before, site = len(site.nodes), _shrunk(site)
         notes.append(f"{before - len(site.nodes)} of {before} nodes: it keeps {NODES_OF_EACH_SHAPE} of each shape")
     settings = site.settings
-    plugins = [name for name in settings.job_submit_plugins.split(",") if name and not (name == "lua" and site.scripts.job_submit)]
+    plugins = [
+        name
+        for name in settings.job_submit_plugins.split(",")
+        if name and not (name == "lua" and site.scripts.job_submit)
+    ]
     if plugins:
         notes.append(f"the job_submit plugins {', '.join(plugins)}; a job_submit.lua can be named under [scripts]")
     if settings.constrain_devices or settings.constrain_ram_space:
@@ -50,5 +54,7 @@ def _shrunk(site: Site) -> Site:
         if seen[kind] <= NODES_OF_EACH_SHAPE:
             nodes.append(node)
     kept = {node.name for node in nodes}
-    partitions = tuple(replace(each, nodes=hostlist.fold(kept.intersection(hostlist.expand(each.nodes)))) for each in site.partitions)
+    partitions = tuple(
+        replace(each, nodes=hostlist.fold(kept.intersection(hostlist.expand(each.nodes)))) for each in site.partitions
+    )
     return replace(site, nodes=tuple(nodes), partitions=partitions)

@@ -31,7 +31,9 @@ def user_name() -> str:
 
 def clean_environment() -> dict[str, str]:
     return {
-        name: value for name, value in os.environ.items() if name in _LOCATES_THE_CLUSTER or not _STEERS_SLURM.fullmatch(name)
+        name: value
+        for name, value in os.environ.items()
+        if name in _LOCATES_THE_CLUSTER or not _STEERS_SLURM.fullmatch(name)
     }
 
 

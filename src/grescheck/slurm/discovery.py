@@ -55,7 +55,15 @@ def discover_nodes(client: Client, name: str = "") -> tuple[Node, ...]:
 def not_modelled(client: Client) -> list[str]:
     """The settings in use that can change what a job gets, and that a site file has no key for."""
     config = parse_config(client.output("scontrol", "show", "config"))
-    keys = ("CliFilterPlugins", "Prolog", "Epilog", "TaskProlog", "PrologSlurmctld", "TopologyPlugin", "LaunchParameters")
+    keys = (
+        "CliFilterPlugins",
+        "Prolog",
+        "Epilog",
+        "TaskProlog",
+        "PrologSlurmctld",
+        "TopologyPlugin",
+        "LaunchParameters",
+    )
     used = {key: value for key, value in config.items() if key.partition("[")[0] in keys and _keywords(value)}
     return [f"{key}={value}" for key, value in used.items() if not re.fullmatch("topology/(none|default|flat)", value)]
 
@@ -108,7 +116,9 @@ def parse_partitions(text: str) -> tuple[Partition, ...]:
 def _parse_node(record: str) -> Node:
     with understanding("a node's record", record):
         fields = fields_of(record.splitlines(), free_text=("OS", "Reason", "Comment", "Extra"))
-        sockets, cores, threads, cpus = (int(fields[key]) for key in ("Sockets", "CoresPerSocket", "ThreadsPerCore", "CPUTot"))
+        sockets, cores, threads, cpus = (
+            int(fields[key]) for key in ("Sockets", "CoresPerSocket", "ThreadsPerCore", "CPUTot")
+        )
         spec_cpus = int(fields.get("CoreSpecCount", 0)) * max(1, cpus // (sockets * cores))
         used = [item for item in parse_gres(fields.get("GresUsed", "")) if item.count]
         return Node(
@@ -122,7 +132,9 @@ def _parse_node(record: str) -> Node:
             reserved_cpus=cpus - int(fields["CPUEfctv"]) if "CPUEfctv" in fields else spec_cpus,
             reserved_memory=int(fields.get("MemSpecLimit", 0)),
             # Older releases mark a state with a sign in place of a flag.
-            state=re.sub(r"[^a-z_+]", "", fields["State"].lower().replace("*", "+not_responding").replace("$", "+maint")),
+            state=re.sub(
+                r"[^a-z_+]", "", fields["State"].lower().replace("*", "+not_responding").replace("$", "+maint")
+            ),
             reason=fields.get("Reason", "").strip(),
             used_gres=fields["GresUsed"] if used else "",
             used_cpus=int(fields["CPUAlloc"]),

@@ -80,5 +80,8 @@ def _least(count: str) -> int:
 
 def _without_free_text(record: str) -> str:
     """The lines that bear on allocation. The others hold paths, comments and commands that a report has no use for."""
-    wanted = r"JobId=|\s+(JobState|Partition|NodeList|NumNodes|\w*TRES|JOB_GRES|Nodes|MinCPUsNode|\w+PerTres|TresPer\w+|Tres(Bind|Freq))="
+    wanted = (
+        r"JobId=|\s+(JobState|Partition|NodeList|NumNodes|\w*TRES|JOB_GRES|Nodes|MinCPUsNode|\w+PerTres|"
+        r"TresPer\w+|Tres(Bind|Freq))="
+    )
     return "\n".join(line for line in record.splitlines() if re.match(wanted, line))

@@ -72,7 +72,9 @@ class Launch(ABC):
     @property
     def job_id(self) -> int | None:
         """Of the job, or its leader."""
-        match = re.search(r"^(?:srun|salloc): (?:job|Pending job allocation|Granted job allocation) (\d+)", self.output, re.MULTILINE)
+        match = re.search(
+            r"^(?:srun|salloc): (?:job|Pending job allocation|Granted job allocation) (\d+)", self.output, re.MULTILINE
+        )
         return int(match[1]) if match else probe.job_id_in(self.output)
 
     def _arguments(self, *extra: str) -> list[str]:
@@ -188,7 +190,16 @@ class BatchLaunch(Launch):
         """Fetches the reports that jobs left on their own nodes. `hosts` has each one's job id and batch host."""
         for index, (job_id, host) in hosts.items():
             if index in self._reports and probe.DONE not in self._reports[index]:
-                step = ("--overlap", "--immediate=5", "--gres=none", "--mem=0", "-N1", "-n1", f"--nodelist={host}", "--chdir=/")
+                step = (
+                    "--overlap",
+                    "--immediate=5",
+                    "--gres=none",
+                    "--mem=0",
+                    "-N1",
+                    "-n1",
+                    f"--nodelist={host}",
+                    "--chdir=/",
+                )
                 path = f"{scripts.node_local_report(self._path)}.{index}"
                 done = self.client.run("srun", f"--jobid={job_id}", *step, "/bin/sh", "-c", f"cat {path} 2>&- || :")
                 self._reports[index] = done.stdout if probe.MARK in done.stdout else self._reports[index]

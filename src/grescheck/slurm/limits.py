@@ -38,7 +38,7 @@ def preemption_risk(client: Client, cluster: Cluster, partition: Partition, qos:
         return None
     try:
         rows = _associations(client, cluster.name, "DefaultQOS,QOS")
-        preempts = dict(map(tuple, _table(client, "qos", "format=Name,Preempt")))  # type: ignore[arg-type]
+        preempts = {row[0]: row[-1] for row in _table(client, "qos", "format=Name,Preempt")}
     except (NoEvidence, UsageError) as error:
         return f"the cluster preempts by QOS, and we cannot read which may preempt ({error})"
     # Without a default, Slurm takes `normal`, or the only QOS that the user has.

@@ -78,7 +78,9 @@ def _sacct(client: Client, cluster: Cluster, job_id: int) -> Observation:
         return Observation(unavailable="the cluster has no accounting database")
     deadline = time.monotonic() + _ACCOUNTING_DELAY
     while time.monotonic() < deadline:
-        text = client.output("sacct", "--allocations", "--noheader", "--parsable2", f"--jobs={job_id}", "--format=State,AllocTRES")
+        text = client.output(
+            "sacct", "--allocations", "--noheader", "--parsable2", f"--jobs={job_id}", "--format=State,AllocTRES"
+        )
         for state, _, tres in (line.partition("|") for line in text.splitlines()):
             if state == "RUNNING":
                 with understanding("sacct's output", text):

@@ -86,5 +86,7 @@ def _listed(tools: list[str], lines: list[str]) -> int | None:
         return None
     if not any(tool.startswith("0 ") for tool in tools):
         return -1
-    kinds = "".join("m" if re.match(r"\s+MIG ", line) else "g" for line in lines if re.match(r"GPU \d+:|\s+MIG |card\d+,", line))
+    kinds = "".join(
+        "m" if re.match(r"\s+MIG ", line) else "g" for line in lines if re.match(r"GPU \d+:|\s+MIG |card\d+,", line)
+    )
     return len(kinds.replace("gm", "m"))

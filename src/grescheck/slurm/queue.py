@@ -15,7 +15,17 @@ from grescheck.slurm.client import Client, user_name
 
 _MARK = "@job"
 _LINE = parse.compile(_MARK + "|{id:d}|{state:w}|<{nodes:S}|{name:S}|{reason}", case_sensitive=True)
-_OVER = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+_OVER = {
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+}
 
 
 @dataclass(frozen=True)

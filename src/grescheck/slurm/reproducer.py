@@ -21,7 +21,13 @@ def reproducer(submission: Submission) -> str:
     def step(request_options: list[str], hold: str = "") -> str:
         return shlex.join(["srun", "--label", *request_options, "sh", "-c", f"printenv CUDA_VISIBLE_DEVICES{hold}"])
 
-    lines = [record, *(" ".join(["srun --label", *own.options(), "printenv CUDA_VISIBLE_DEVICES"]) for own in scripts.step_options(submission))]
+    lines = [
+        record,
+        *(
+            " ".join(["srun --label", *own.options(), "printenv CUDA_VISIBLE_DEVICES"])
+            for own in scripts.step_options(submission)
+        ),
+    ]
     for group in submission.steps:
         together = [f"{step(each.options(), '; sleep 5')} & sleep 1" for each in group]
         lines += [*together, "wait"] if len(group) > 1 else [step(group[0].options())]

@@ -25,7 +25,7 @@ class TerminalLaunch(Launch):
             self._child = pexpect.spawn(
                 program,
                 rest,
-                env=self.client.variables({**self._variables(), **shell}),  # type: ignore[arg-type]
+                env=self.client.variables({**self._variables(), **shell}),
                 cwd="/",
                 encoding="utf-8",
                 codec_errors="replace",
@@ -56,6 +56,5 @@ class TerminalLaunch(Launch):
         self._child.kill(number)
 
     def close(self) -> None:
-        self._child.ptyproc.delayafterclose = 0.1 * self._child.isalive()
         with contextlib.suppress(pexpect.ExceptionPexpect):
             self._child.close(force=True)

@@ -27,7 +27,9 @@ def evidence_of(launch: Launch, allocations: tuple[Allocation, ...]) -> Evidence
             if section.kind == "own":
                 own.append(Step(Request(), section.status, tasks, text))
             elif section.kind == "step":
-                further.append(Step(planned[section.number][0], section.status, tasks, text, planned[section.number][1]))
+                further.append(
+                    Step(planned[section.number][0], section.status, tasks, text, planned[section.number][1])
+                )
             elif launch.submission.launcher == "sbatch":
                 scripts += tasks
     failed = [step for step in (*own, *further) if not step.ran]
