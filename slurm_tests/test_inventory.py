@@ -5,7 +5,7 @@ import pytest
 from grescheck.checks import assert_all, spec
 from grescheck.rules import inventory
 
-pytestmark = [pytest.mark.inventory, spec("the site file", "")]
+pytestmark = [pytest.mark.inventory, spec("--site", "FILE")]
 
 
 def test_nodes(site, scope):
