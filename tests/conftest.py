@@ -1,6 +1,13 @@
 import pytest
 from support import running_cluster
 
+from grescheck.plugin.declarations import MARKERS
+
+
+def pytest_configure(config):
+    for marker in MARKERS:  # the catalogue is made by importing the checks
+        config.addinivalue_line("markers", marker)
+
 
 def pytest_collection_modifyitems(config, items):
     if "exhaustive" not in config.option.markexpr:

@@ -9,23 +9,24 @@ from support import RELEASES, grescheck, judged_jobs, submission
 from grescheck.model.release import Release
 from grescheck.results.record import Result, Verdict
 from grescheck.results.verdicts import Assessor, known_defects
+from grescheck.rules.defects import explaining
 from grescheck.rules.judge import judge
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_each_entry_shows_where_it_says(release):
-    by_layout = defaultdict(list)
-    for defect in known_defects():
-        by_layout[defect.layout].append(defect)
-    stale, unexplained = [], []
-    for layout, defects in by_layout.items():
-        jobs = judged_jobs({defect: submission(defect.reproducer) for defect in defects}, release, layout)
-        for defect, job in jobs.items():
-            violations = judge(job).violations
-            if defect.is_in(Release.parse(release)) and not any(map(defect.explains, violations)):
-                stale.append(defect.id)
-            if not all(any(each.explains(violation) for each in known_defects()) for violation in violations):
-                unexplained.append((defect.id, [(violation.rule.id, violation.claim) for violation in violations]))
+    defects, by_layout = known_defects(), defaultdict(dict)
+    for defect in defects:
+        for layout, command in defect.reproducers:
+            by_layout[layout][command] = submission(command)
+    violations = [
+        violation
+        for layout, submissions in by_layout.items()
+        for job in judged_jobs(submissions, release, layout).values()
+        for violation in judge(job).violations
+    ]
+    stale = [each.id for each in defects if each.is_in(Release.parse(release)) and not any(map(each.explains, violations))]
+    unexplained = [(str(each.job.submission), each.rule.id, each.claim) for each in violations if not explaining(defects, each)]
     assert (stale, unexplained) == ([], [])
 
 

@@ -116,6 +116,12 @@ def test_it_will_not_preempt(cluster):
     assert cluster.jobs("-t", "all") == {}
 
 
+def test_a_request_that_crashes_the_controller_is_never_sent(tmp_path):
+    with running_cluster(tmp_path, release="22.05") as cluster:
+        assert "crashes slurmctld" in cluster.grescheck("check", "--", "-n1", "--gpus=2", "--gres=gpu:1").expect(10).output
+        assert cluster.jobs("-t", "all") == {}
+
+
 def test_a_submit_limit_is_back_pressure(tmp_path):
     layout = ELSEWHERE.replace("[settings]", '[settings]\naccounting = true\naccounting_storage_enforce = "limits,qos"')
     with running_cluster(tmp_path, layout, "24.11") as cluster:

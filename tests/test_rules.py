@@ -121,6 +121,7 @@ SPOILT = {
     "admission.refuses": ("refused", evidence(outcome=Outcome.RAN)),
     "admission.decides": ("refused", evidence(outcome=Outcome.STUCK)),
     "components.count": ("het", lambda job: evidence(allocations=job.evidence.allocations[:1])(job)),
+    "controller.survives": ("refused", evidence(outcome=Outcome.CRASHED)),
     "cpus.beside_gpus": ("binding", node(cpu_ids=(0, 4)), cluster("nodes", gres="gpu:a100:4(S:0,1)")),
     "cpus.no_surplus": ("batch", node(cpus=5)),
     "cpus.per_gpu": ("batch", node(cpus=3)),

@@ -14,6 +14,7 @@ from grescheck.model.release import Feature
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission
+from grescheck.rules.admission import Decision, admit
 
 Draw = Callable[[st.SearchStrategy[Any]], Any]
 
@@ -24,6 +25,11 @@ _MOST_NODES = 3
 
 class _Enough(Exception):
     pass
+
+
+def may_send(scope: Scope, submission: Submission) -> bool:
+    """Odd requests have crashed controllers, so a real cluster gets only what the manual says must run."""
+    return scope.sandbox or admit(scope.confine(submission).requests, scope.cluster).decision is Decision.MUST_RUN
 
 
 def generate(scope: Scope, seed: int, count: int) -> list[Submission]:
@@ -45,7 +51,9 @@ def generate(scope: Scope, seed: int, count: int) -> list[Submission]:
             raise _Enough
         # Scripts repeat what srun shows about the allocation, and take a second longer.
         launcher = data.draw(st.sampled_from([*scope.policy.launchers[:1] * 3, *scope.policy.launchers]))
-        found[Submission((_request(data.draw, scope),), launcher)] = None
+        submission = Submission((_request(data.draw, scope),), launcher)
+        if may_send(scope, submission):
+            found[submission] = None
 
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(_Enough, hypothesis.errors.Flaky):
         configuration.set_hypothesis_home_dir(folder)  # or it leaves a .hypothesis folder behind

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Callable
 
+from grescheck.explore.generation import may_send
 from grescheck.explore.shrinking import shrink, size
 from grescheck.jobs.pool import Pool, Work
 from grescheck.model.submission import Submission
@@ -58,7 +59,8 @@ class Search:
         results = dict(smallest)
 
         def first_that_fails(candidates: list[Submission]) -> Submission | None:
-            results.update(self._results(candidate for candidate in candidates if candidate not in results))
+            untried = (each for each in candidates if each not in results and may_send(self._pool.scope, each))
+            results.update(self._results(untried))
             return next(
                 (each for each in candidates if each in results and discovery.cause in _causes(results[each])), None
             )

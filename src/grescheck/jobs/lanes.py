@@ -26,12 +26,18 @@ class Stopped(NoEvidence):
         super().__init__("the run was stopped")
 
 
+class ControllerDied(NoEvidence):
+    """A sandbox's, which nobody will restart."""
+
+
 class Lane:
-    def __init__(self, client: Client, outage_patience: float, stop: threading.Event) -> None:
+    def __init__(self, client: Client, outage_patience: float, stop: threading.Event, is_ours: bool = False) -> None:
         self.client, self.queue, self.stop = client, Queue(client), stop
         self.users = 0
         self.taken_alone = False
         self.has_had_jobs = False
+        self.is_dead = False
+        self._is_ours = is_ours
         self._outage_patience = outage_patience
         self._down_since: float | None = None
         self._last_error = ""
@@ -43,6 +49,8 @@ class Lane:
 
     def check_alive(self) -> None:
         """Once an outage has outlasted our patience, the remaining jobs do not each wait it out again."""
+        if self.is_dead:
+            raise ControllerDied("the sandbox's controller has died")
         if self._down_since is not None and time.monotonic() - self._down_since > self._outage_patience:
             raise NoEvidence(f"the controller has not answered for {self._outage_patience:g} s: {self._last_error}")
 
@@ -57,7 +65,9 @@ class Lane:
                 if not (messages.OUTAGE.search(str(error)) or "gave no answer" in str(error)):
                     raise
                 self._down_since, self._last_error = self._down_since or asked, str(error)
-                self.pause(1)
+                # Nothing listens on its port. A controller that is merely slow times out instead.
+                self.is_dead = self._is_ours and "connect failure" in str(error)
+                self.pause(0 if self.is_dead else 1)
             else:
                 self._down_since = None
                 return answer
@@ -91,6 +101,9 @@ class Lanes:
         finally:
             with self._changed:
                 lane.users -= 1
+                if lane.is_dead and not lane.users:
+                    self.all.remove(lane)
+                    self._to_start += 1
                 self._changed.notify_all()
 
     def _wait_for(self, alone: bool) -> Lane | None:
@@ -98,7 +111,7 @@ class Lanes:
         with self._changed:
             self._waiting.append(turn := object())
             self._changed.wait_for(
-                lambda: self._waiting[0] is turn and (self._free(alone) or (alone and self._to_start))
+                lambda: self._waiting[0] is turn and (self._free(alone) or (self._to_start and (alone or not self.all)))
             )
             self._waiting.popleft()
             self._changed.notify_all()
@@ -112,5 +125,4 @@ class Lanes:
     def _free(self, alone: bool) -> Lane | None:
         if alone:
             return next((lane for lane in self.all if not lane.users), None)
-        first = self.all[0]
-        return None if first.users and first.taken_alone else first
+        return next((lane for lane in self.all[:1] if not (lane.users and lane.taken_alone)), None)

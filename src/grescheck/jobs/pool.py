@@ -14,13 +14,15 @@ from grescheck.errors import NoEvidence, UsageError
 from grescheck.jobs.bench import Bench, wait_until_gone
 from grescheck.jobs.cleanup import cancel_jobs
 from grescheck.jobs.flight import Flight, QueueTimeout, Timing
-from grescheck.jobs.lanes import Lane
+from grescheck.jobs.lanes import ControllerDied, Lane
 from grescheck.jobs.ledger import Ledger
 from grescheck.jobs.target import Target
+from grescheck.model.evidence import Evidence, Outcome
 from grescheck.model.job import Job
 from grescheck.model.request import Request
 from grescheck.model.submission import Submission
 from grescheck.rules.admission import Decision, admit
+from grescheck.rules.hazards import hazard
 from grescheck.slurm.launchers import Ticket
 
 JOB_MINUTES = 5
@@ -141,12 +143,17 @@ class Pool:
             raise NoEvidence("not sent: other jobs hold what it needs, and a job like it has already timed out")
         try:
             bench.queue_confined(submission) if submission.requests[0].hold else bench.run_confined(submission)
+        except ControllerDied:
+            requests = self.scope.effective_requests(submission)
+            bench.note(Job(submission, requests, self.scope.cluster, Evidence(Outcome.CRASHED)))
         except QueueTimeout:
             self._gave_up_on_busy_nodes |= busy
             raise
 
     def _flight(self, lane: Lane, alone: bool, submission: Submission) -> Flight:
         for request in submission.requests:
+            if not self.target.is_sandbox and (danger := hazard(request, self.scope.cluster)):
+                raise NoEvidence(f"not sent, because {danger}; try it with --target sandbox")
             for partition in (request.partition or "").split(","):
                 if risk := self.target.preemption_risk(partition or None, request.qos):
                     raise NoEvidence(risk)

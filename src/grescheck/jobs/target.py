@@ -153,7 +153,7 @@ class Target:
         return self._risks.get(key)
 
     def _lane(self, client: Client) -> Lane:
-        return Lane(client, min(self.queue_timeout, 120), self.stop)
+        return Lane(client, min(self.queue_timeout, 120), self.stop, is_ours=self.is_sandbox)
 
     def _scope_of(self, cluster: Cluster) -> Scope:
         site, submit = self.options.site or self.layout, self.options.submit

@@ -120,6 +120,7 @@ class Outcome(str, Enum):
     HELD = "held"  # pending, with a reason that waiting does not cure
     STUCK = "stuck"  # pending on an idle cluster, with no such reason
     KILLED = "killed"  # by the site's cgroups, for its memory, before we could read the running job's record
+    CRASHED = "crashed"  # a sandbox's controller died while this was its only job
     WAITING = "waiting"  # pending, as a scenario meant it to be
 
 

@@ -145,6 +145,8 @@ def _unpromised(request: Request, cluster: Cluster) -> str | None:
         return "its task count is not --nodes times --ntasks-per-node"
     if request.ntasks_per_node and not (least or request.ntasks) and request.in_total:
         return "--ntasks-per-node is meant to be used with --nodes"
+    if request.per_socket and request.per_task:
+        return "the manual does not say how GPUs per socket and per task combine"
     if request.hint and (request.threads_per_core or request.sockets_per_node):
         return "--hint conflicts with --threads-per-core and --sockets-per-node"
     if request.overcommit and (request.ntasks_per_node or request.ntasks_per_gpu):

@@ -22,8 +22,8 @@ def task_count(part: Part) -> int | None:
     if request.ntasks_per_gpu:
         return count_of(request.per_node) * len(part.nodes) * request.ntasks_per_gpu or None
     if request.ntasks_per_node:
-        # It is "meant to be used with --nodes".
-        is_defined = (request.nodes or len(part.nodes) == 1) and not request.overcommit
+        # It is "meant to be used with --nodes", and with a range the step takes the least.
+        is_defined = (isinstance(request.nodes, int) or len(part.nodes) == 1) and not request.overcommit
         return request.ntasks_per_node * len(part.nodes) if is_defined else None
     implicit = request.task_cpus or request.per_task or request.sockets_per_node or request.usable_threads
     raised = request.mem_per_cpu or request.mem  # MaxMemPerCPU may set --cpus-per-task

@@ -72,8 +72,8 @@ def no_surplus(part: Part) -> Claims:
     """A job holds no more CPUs than its tasks and GPUs need, once rounded up to whole cores."""
     if part.takes_whole_nodes or "cr_" not in part.cluster.consumables(part.partition).replace("cr_memory", ""):
         return
-    if part.request.task_cpus and not task_count(part):
-        return  # as many tasks as fit
+    if (part.request.task_cpus or part.request.ntasks_per_node) and not task_count(part):
+        return  # the manual leaves the number of tasks open
     # The allocation may have planned for other task counts than its step then chose.
     spare = _tasks(part) - len(part.nodes)
     total = 0

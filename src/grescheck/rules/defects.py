@@ -9,13 +9,15 @@ from msgspec import Struct
 
 from grescheck.errors import UsageError
 from grescheck.model import tomlform
-from grescheck.model.cluster import Name
+from grescheck.model.cluster import Cluster, Name, Partition
 from grescheck.model.gres import GPU, count_of
 from grescheck.model.release import Release
+from grescheck.model.request import Request
 from grescheck.model.submission import LAUNCHERS
 from grescheck.rules.admission import Decision, admit
+from grescheck.rules.hazards import hazard
 from grescheck.rules.judge import Violation
-from grescheck.rules.room import memory_defaults
+from grescheck.rules.room import cpus_per_gpu, memory_defaults
 
 FORMAT = 1
 
@@ -37,7 +39,14 @@ class Defect(Struct, frozen=True, kw_only=True):
     checks: tuple[str, ...] = ()  # the checks whose own assertions it breaks as well
     layout: str = "mixed"
     reproducer: str
+    other_reproducers: tuple[str, ...] = ()  # as `LAYOUT: COMMAND`, for releases in which the first does not show it
     workaround: str
+
+    @property
+    def reproducers(self) -> list[tuple[str, str]]:
+        """Each with its layout."""
+        others = (each.partition(": ") for each in self.other_reproducers)
+        return [(self.layout, self.reproducer), *((layout, command) for layout, _, command in others)]
 
     def is_in(self, release: Release) -> bool:
         return Release.parse(self.first) <= release <= (Release.parse(self.last) if self.last else release)
@@ -90,7 +99,7 @@ def facts(violation: Violation) -> set[str]:
     holding = {
         "heterogeneous": len(job.requests) > 1,
         "later_component": part and part.allocation.het_offset,
-        "several_nodes": len(granted) > 1
+        "several_nodes": max(len(granted), part.allocation.node_count if part else 0) > 1
         or least > 1
         or count_of(request.in_total) > max((node.gpu_count for node in nodes), default=0),
         "uneven_gpus": len({node.gpu_count for node in granted}) > 1
@@ -108,6 +117,9 @@ def facts(violation: Violation) -> set[str]:
         "cannot_fit": admit(job.requests, cluster).decision is Decision.MUST_BE_REFUSED,
         "cluster_has_shards": any(count_of(node.resources, "shard") for node in cluster.nodes),
         "several_tasks": (request.task_count or request.ntasks_per_node or request.ntasks_per_gpu or 1) > 1,
+        "more_tasks_than_gpu_cpus": partition and _more_tasks_than_gpu_cpus(request, cluster, partition),
+        "lone_task": part and len(part.tasks_by_node.get(violation.claim.node, ())) == 1,
+        "hazard": hazard(request, cluster),
         "no_gpus": not request.wants_gpus,
         "fewer_tasks_than_nodes_needed": count_of(request.in_total)
         > (request.ntasks or 10**6) * max((node.gpu_count for node in nodes), default=0),
@@ -134,3 +146,10 @@ def facts(violation: Violation) -> set[str]:
             max_mem_per_node=limits.max_mem_per_node,
         )
     return request.given().keys() | {name for name, value in holding.items() if value}
+
+
+def _more_tasks_than_gpu_cpus(request: Request, cluster: Cluster, partition: Partition) -> bool:
+    """On some node, --cpus-per-gpu may bring fewer CPUs than there are tasks."""
+    each = cpus_per_gpu(request, cluster, partition)
+    tasks = max(request.ntasks or 1, request.ntasks_per_node or 1, request.ntasks_per_gpu or 1)
+    return bool(each) and not request.per_task and tasks > each * (count_of(request.per_node) or 1)

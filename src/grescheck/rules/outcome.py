@@ -9,11 +9,15 @@ from grescheck.model.job import Job
 from grescheck.rules.admission import Decision, admit
 from grescheck.rules.registry import Claim, Claims, job_rule
 
+_UNDECIDED = (Outcome.WAITING, Outcome.STUCK, Outcome.CRASHED)
+
 
 def what_happened(job: Job) -> str:
     evidence = job.evidence
     if evidence.outcome in (Outcome.RAN, Outcome.KILLED):
         return "it ran"
+    if evidence.outcome is Outcome.CRASHED:
+        return "slurmctld died"
     if evidence.outcome is Outcome.REFUSED:
         return f"refused: {_errors(evidence.messages)}"
     reason = evidence.allocations[0].reason if evidence.allocations else "no reason"
@@ -24,7 +28,7 @@ def what_happened(job: Job) -> str:
 def runs(job: Job) -> Claims:
     """A request that fits an idle cluster is not turned away."""
     admission = admit(job.requests, job.cluster)
-    if admission.decision is Decision.MUST_RUN and job.evidence.outcome not in (Outcome.WAITING, Outcome.STUCK):
+    if admission.decision is Decision.MUST_RUN and job.evidence.outcome not in _UNDECIDED:
         yield Claim(not job.refused, f"it runs: {admission.reason}", what_happened(job))
 
 
@@ -32,15 +36,21 @@ def runs(job: Job) -> Claims:
 def refuses(job: Job) -> Claims:
     """A request that can never fit, or that contradicts itself, does not run."""
     admission = admit(job.requests, job.cluster)
-    if admission.decision is Decision.MUST_BE_REFUSED and job.evidence.outcome not in (Outcome.WAITING, Outcome.STUCK):
+    if admission.decision is Decision.MUST_BE_REFUSED and job.evidence.outcome not in _UNDECIDED:
         yield Claim(job.refused, f"it is refused: {admission.reason}", what_happened(job))
 
 
 @job_rule("admission.decides", "squeue(1) JOB REASON CODES")
 def decides(job: Job) -> Claims:
     """On an idle cluster a job runs, is refused, or is held with the reason: it does not wait for resources."""
-    if job.evidence.outcome is not Outcome.WAITING:
+    if job.evidence.outcome not in (Outcome.WAITING, Outcome.CRASHED):
         yield Claim(job.evidence.outcome is not Outcome.STUCK, "it runs, or is refused", what_happened(job))
+
+
+@job_rule("controller.survives", "slurmctld(8) DESCRIPTION")
+def survives(job: Job) -> Claims:
+    """No request ends the controller."""
+    yield Claim(job.evidence.outcome is not Outcome.CRASHED, "slurmctld keeps running", what_happened(job))
 
 
 @job_rule("steps.own", "srun(1) DESCRIPTION", needs_every_option=True)
