@@ -1,6 +1,6 @@
 """Which GPUs each task sees, and the variables that tell it where it is."""
 
-from grescheck.checks import SHARED_NODES, Feature, Need, Request, cases, needs, spec
+from grescheck.checks import SANDBOX, SHARED_NODES, Feature, Request, cases, needs, spec
 
 pytestmark = needs(SHARED_NODES)
 
@@ -106,7 +106,7 @@ def test_variables_for_distributed_launchers(job):
 
 
 @spec("srun(1)", "--gpu-freq")
-@needs(Need("it would change real GPUs' clocks", lambda scope: scope.sandbox))
+@needs(SANDBOX)  # it would change real GPUs' clocks
 @cases(launchers=["sbatch", "salloc"], high=Request(gpus=1, gpu_freq="high"))
 def test_gpu_freq(job):
     """A job's --gpu-freq reaches its steps."""

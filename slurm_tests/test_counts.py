@@ -1,6 +1,6 @@
 """How many GPUs, nodes and tasks each option gives, and what each task then sees."""
 
-from grescheck.checks import EITHER, SHARED_NODES, Feature, Request, cases, count_of, expects, needs, spec
+from grescheck.checks import EITHER, SANDBOX, SHARED_NODES, Feature, Request, cases, count_of, expects, needs, spec
 
 pytestmark = needs(SHARED_NODES)
 
@@ -131,6 +131,7 @@ def test_exclusive(job):
 
 
 @spec("srun(1)", "--gpus, --gpus-per-node")
+@needs(SANDBOX)  # a production controller is spared requests that the manual leaves open
 @expects(EITHER)
 @cases(
     one_task_for_more_gpus_than_a_node_has=lambda scope: Request(ntasks=1, gpus=scope.widest.gpu_count + 2),

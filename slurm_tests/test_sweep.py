@@ -2,7 +2,7 @@
 
 import pytest
 
-from grescheck.checks import NoEvidence, assert_all, spec
+from grescheck.checks import assert_all, spec
 from grescheck.jobs.sweep import sweep_node
 
 
@@ -11,6 +11,4 @@ from grescheck.jobs.sweep import sweep_node
 def test_every_gpu(bench, swept_node, sweep):
     """Each of the node's GPUs is allocated, is seen by a task as a device of its own, and passes the payload."""
     swept = sweep_node(bench, swept_node, sweep)
-    assert_all(swept.problems)
-    if swept.untested:
-        raise NoEvidence(swept.untested)
+    assert_all(swept.problems, swept.untested)

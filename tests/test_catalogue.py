@@ -44,7 +44,11 @@ def checks():
         shared = getattr(module, "pytestmark", [])
         for name, function in vars(module).items():
             if name.startswith("test_"):
-                yield module, function, [*getattr(function, "pytestmark", []), *(shared if isinstance(shared, list) else [shared])]
+                yield (
+                    module,
+                    function,
+                    [*getattr(function, "pytestmark", []), *(shared if isinstance(shared, list) else [shared])],
+                )
 
 
 def parameters(markers, name):

@@ -21,6 +21,7 @@ from grescheck.sandbox import debian
         (["--", "--gpus=1", "--mincpus=3"], 0, "unjudged  cpus.no_surplus"),
         (["--slurm=24.11", "--", "--gpus=5", "--cpus-per-gpu=2"], 1, "known defect surplus-cpus"),
         (["--", "--gpus=1", "--partition=nowhere"], 10, "no evidence"),
+        (["--", "--gpus=1", "--mem-per-gpuu=1G"], 10, "an option that we do not model"),
         (["--", "--gpus=1", "hostname"], 4, "no program"),
         (["--gpus=1"], 4, "go after --"),
     ],

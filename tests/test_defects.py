@@ -25,8 +25,12 @@ def test_each_entry_shows_where_it_says(release):
         for job in judged_jobs(submissions, release, layout).values()
         for violation in judge(job).violations
     ]
-    stale = [each.id for each in defects if each.is_in(Release.parse(release)) and not any(map(each.explains, violations))]
-    unexplained = [(str(each.job.submission), each.rule.id, each.claim) for each in violations if not explaining(defects, each)]
+    stale = [
+        each.id for each in defects if each.is_in(Release.parse(release)) and not any(map(each.explains, violations))
+    ]
+    unexplained = [
+        (str(each.job.submission), each.rule.id, each.claim) for each in violations if not explaining(defects, each)
+    ]
     assert (stale, unexplained) == ([], [])
 
 

@@ -24,10 +24,7 @@ def test_a_broken_site_fails(tmp_path, layout):
     done = grescheck("run", "--slurm=22.05", "--layout", layout, "--site", site, "-k", selection, cwd=tmp_path).expect(
         1
     )
-    failures = [result for result in done.run.results if result.verdict == "fail"]
-    assert culprit in done.output.partition("= grescheck =")[2] or all(
-        culprit in str(result.findings) + result.source for result in failures
-    )
+    assert culprit in done.output.partition("= grescheck =")[2].partition("short test summary")[0]
     # The declared site differs in nothing else, so the fault alone is what failed.
     assert layout.stem == "memory_not_tracked" or done.verdicts()["test_settings"] == "pass"
 

@@ -3,6 +3,7 @@
 import signal
 import stat
 import subprocess
+import time
 
 import pytest
 from support import ELSEWHERE, eventually, finished, grescheck, job_submit, running_cluster
@@ -89,7 +90,7 @@ def test_a_configured_cluster_that_is_silent_never_means_the_sandbox(cluster):
 
 def test_on_a_busy_cluster_what_fits_passes_and_the_rest_is_inconclusive(cluster):
     theirs = {cluster.occupy("-w", node, "--gpus=1", "--mem=100") for node in ("gpu-a07", "gpu-a08", "big1")}
-    done = cluster.grescheck("run", "-k", "test_gpus_per_node and srun or sweep", "--queue-timeout=4").expect(10)
+    done = cluster.grescheck("run", "-k", "test_gpus_per_node and srun or sweep", "--queue-timeout=8").expect(10)
     verdicts = done.verdicts()
     assert (
         verdicts["test_gpus_per_node[srun-two_on_two_nodes]"],
@@ -118,7 +119,9 @@ def test_it_will_not_preempt(cluster):
 
 def test_a_request_that_crashes_the_controller_is_never_sent(tmp_path):
     with running_cluster(tmp_path, release="22.05") as cluster:
-        assert "crashes slurmctld" in cluster.grescheck("check", "--", "-n1", "--gpus=2", "--gres=gpu:1").expect(10).output
+        assert (
+            "crashes slurmctld" in cluster.grescheck("check", "--", "-n1", "--gpus=2", "--gres=gpu:1").expect(10).output
+        )
         assert cluster.jobs("-t", "all") == {}
 
 
@@ -126,8 +129,12 @@ def test_a_submit_limit_is_back_pressure(tmp_path):
     layout = ELSEWHERE.replace("[settings]", '[settings]\naccounting = true\naccounting_storage_enforce = "limits,qos"')
     with running_cluster(tmp_path, layout, "24.11") as cluster:
         cluster.slurm("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=1")
-        eventually(lambda: "MaxSubmitJobsPU=1" in cluster.slurm("scontrol", "show", "assoc_mgr"))
-        assert set(cluster.grescheck("run", *SMALL).expect(0).verdicts().values()) == {"pass"}
+        theirs = cluster.occupy("--mem=100")
+        eventually(lambda: "MaxSubmit" in cluster.client.run("sbatch", "--test-only", "--wrap=true").stderr)
+        with cluster.started("run", *SMALL) as process:
+            time.sleep(3)
+            cluster.slurm("scancel", theirs)
+            assert set(finished(process, tmp_path).expect(0).verdicts().values()) == {"pass"}
         assert "Invalid account" in cluster.grescheck("run", "--account=nobody", *SMALL).expect(10).output
 
 
@@ -150,7 +157,9 @@ def test_without_a_shared_file_system(cluster):
     keep = ["--keep-caps"] * ("--user" in daemons)
     if subprocess.run([*daemons, *keep, "--mount", "--pid", "mount", "-t", "tmpfs", "none", hidden]).returncode:
         pytest.skip("as an ordinary user this needs nsenter --keep-caps, from util-linux 2.40")
-    done = cluster.grescheck("run", "-k", "sbatch and (three_on_two_nodes or two_components or two_elements)").expect(0)
+    done = cluster.grescheck(
+        "run", "-k", "sbatch and (three_on_two_nodes or two_components or two_elements)", "--queue-timeout=10"
+    ).expect(0)
     assert set(done.verdicts().values()) == {"pass"}
 
 
@@ -186,6 +195,19 @@ def test_a_payload_runs_on_all_of_a_nodes_gpus_at_once(cluster):
     ).expect(1)
     assert [(node.name, node.proven, node.failed) for node in done.run.coverage] == [("gpu-a07", (0, 2), (1,))]
     assert "<b>GPU 1" in (done.out / "payload/gpu-a07-gpu1.log").read_text()
+    assert "the sweep is partial: the selection leaves out big1,gpu-a08" in done.output
+    assert "had a --payload" in cluster.grescheck("run", "--lf").expect(4).output
+    assert "3 of 3 GPUs on 1 of 1 nodes" in cluster.grescheck("run", "--lf", "--payload=true").expect(0).output
+    assert len(list(done.out.glob("earlier-*/payload/*.log"))) == 3
+
+
+def test_a_payload_is_never_dropped(cluster):
+    assert "--payload is empty" in cluster.grescheck("run", "--payload= ").expect(4).output
+    assert "0 of 8 GPUs" in cluster.grescheck("run", *SMALL, "--payload=false", "--out=first").expect(1).output
+    assert (
+        "3 lost coverage"
+        in cluster.grescheck("run", "-k", f"({SMALL[1]}) or sweep", "--baseline=first").expect(1).output
+    )
 
 
 def test_the_vendors_tool_is_compared(cluster):

@@ -51,26 +51,38 @@ def main(options: argparse.Namespace) -> int:
             "the cluster broke a promise" + " in a known way" * (result.verdict is Verdict.KNOWN),
             ExitCode.FAILED,
         )
+    elif pool.left_behind or (
+        work.jobs and work.jobs[0].refused and any(each.unmodelled for each in submission.requests)
+    ):
+        verdict = "no evidence: " + (pool.left_behind or "it was refused, perhaps for an option that we do not model")
+        code = ExitCode.INCONCLUSIVE
     elif result.verdict is not Verdict.PASS:
         verdict = f"no evidence: {result.reason}"
         code = ExitCode.INTERNAL_ERROR if result.is_our_error else ExitCode.INCONCLUSIVE
-    print(
-        text.printable(
-            "\n".join([*lines, *filter(None, [pool.left_behind]), f"grescheck: {verdict} on {target.label}"])
-        )
-    )
+    print(text.printable("\n".join([*lines, f"grescheck: on {target.label}, {verdict}"])))
     return code
 
 
 def _submission(options: argparse.Namespace) -> tuple[Submission, list[str]]:
     if bool(options.script) == bool(options.rest):
         raise UsageError("give either a batch script, or Slurm's options after --, as in: grescheck check -- --gpus=2")
-    words = options.rest or directives(read_text(Path(options.script)), options.script)
+    words = options.rest or _read_script(Path(options.script))
     components, withheld = parse_components(words)
     # An array's elements are all alike.
     withheld += [f"--array={each.array}" for each in components if each.array]
     launcher = options.launcher or ("sbatch" if options.script else "srun")
     return Submission(tuple(each.but(array=None) for each in components), launcher), withheld
+
+
+def _read_script(path: Path) -> list[str]:
+    def note(line: str) -> None:
+        print(text.printable(f"note:      {line}"))
+
+    words = directives(read_text(path), str(path), note)
+    data = path.read_bytes() if path.is_file() else b"#!"
+    if b"\r" in data or not data.startswith(b"#!"):
+        note("sbatch itself refuses this file for its line ends or encoding; save it as UTF-8 with LF and no BOM")
+    return words
 
 
 def _account(job: Job) -> Iterator[str]:

@@ -17,6 +17,7 @@ from grescheck.slurm.discovery import discover_nodes
 from grescheck.slurm.queue import my_jobs
 
 CLEAN_UP_PATIENCE = 90
+_TINY_MEMORY = 100
 
 
 class Handle:
@@ -79,6 +80,10 @@ class Bench:
 
     def note(self, job: Job) -> Job:
         self.jobs.append(job)
+        # A tiny job is expected to be killed, and is there for its allocation alone.
+        is_tiny = 0 < (job.request.mem_per_gpu or 0) * (job.request.gpu_count or _TINY_MEMORY) < _TINY_MEMORY
+        if job.was_killed_for_memory and not is_tiny:
+            raise NoEvidence(f"the site's cgroups killed job {job.allocation.job_id} for its memory before it reported")
         return job
 
     @property

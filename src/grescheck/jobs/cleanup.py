@@ -9,9 +9,13 @@ from typing import Callable, NamedTuple
 from grescheck.errors import NoEvidence
 from grescheck.jobs.bench import wait_until_gone
 from grescheck.jobs.lanes import Lane
-from grescheck.model.cluster import Cluster, Node
+from grescheck.model.cluster import Node
+from grescheck.model.scope import Scope
 from grescheck.slurm.client import Client
 from grescheck.slurm.queue import my_jobs
+
+# The reasons that Slurm gives when a job takes a node out. On a shared cluster any other may be an administrator's.
+_SET_BY_A_JOB = re.compile("prolog|epilog|Kill task failed|batch job|launch|Duplicate jobid|SpoolDir", re.IGNORECASE)
 
 
 class Harm(NamedTuple):
@@ -30,19 +34,30 @@ def cancel_jobs(client: Client, is_meant: Callable[[str], bool]) -> list[int]:
     return ids
 
 
-def harm_done(lane: Lane, before: Cluster, nodes_used: set[str], is_ours: Callable[[str], bool]) -> Iterator[Harm]:
+def harm_done(lane: Lane, scope: Scope, nodes_used: set[str], is_ours: Callable[[str], bool]) -> Iterator[Harm]:
     """The nodes of our jobs that have left service since the run began, or that still hold resources for no job."""
     try:
         wait_until_gone(lane, is_ours)
     except NoEvidence:
+        lane.check_alive()
         for entry in (entry for entry in my_jobs(lane.client) if is_ours(entry.name)):
-            yield from (Harm(name, f"job {entry.job_id} is still {entry.state} there", True) for name in entry.nodes)
+            # A site's Epilog may simply be slow.
+            is_stuck = scope.whole_cluster and bool(entry.nodes)
+            yield from (
+                Harm(name, f"job {entry.job_id} is still {entry.state}", is_stuck)
+                for name in entry.nodes or ["the queue"]
+            )
     for node in lane.nodes_now(0):
-        earlier = before.nodes_by_name.get(node.name)
+        earlier = scope.cluster.nodes_by_name.get(node.name)
         if earlier and node.name in nodes_used:
             if earlier.in_service and not node.in_service:
                 by_itself = "not_responding" in node.state or re.search("Not responding|rebooted", node.reason)
-                yield Harm(node.name, f"it is {node.state}: {node.reason or 'no reason given'}", not by_itself)
+                by_a_job = scope.whole_cluster or _SET_BY_A_JOB.search(node.reason)
+                yield Harm(
+                    node.name,
+                    f"it is {node.state}: {node.reason or 'no reason given'}",
+                    bool(by_a_job and not by_itself),
+                )
             elif _holds_for_no_job(node) and not _holds_for_no_job(earlier):
                 yield Harm(
                     node.name, f"it is idle and still holds {node.used_memory}M and {node.used_gres or 'no GRES'}", True

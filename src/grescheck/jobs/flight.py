@@ -98,7 +98,12 @@ class Flight:
         """Lets a job that is holding end, and returns it with all that it printed."""
         if not job.ran or self.is_over or not self.launch.has_reported:
             return job
-        self.end("success")
+        try:
+            self.end("success")
+        except NoEvidence:
+            if self.submission.launcher == "srun":
+                raise
+            return job  # its script had reported in full; close() cancels it
         evidence = evidence_of(self.launch, job.evidence.allocations)
         return self._job(dataclasses.replace(evidence, observations=job.evidence.observations))
 
@@ -111,7 +116,7 @@ class Flight:
                 self.launch.signal(signal.SIGINT)
                 self._lane.pause(0.1)
         else:
-            self.launch.release(fail=how == "failure")
+            self._lane.patiently(lambda: self.launch.release(fail=how == "failure"))
         deadline = time.monotonic() + _EXIT_PATIENCE
         # salloc outlives its allocation, and sbatch leaves no process to wait for.
         while self.launch.status is None and (how in ("success", "failure") or self.submission.launcher == "srun"):
@@ -187,7 +192,7 @@ class Flight:
         said = self._said()
         if messages.SUBMIT_LIMIT.search(said):
             self.waiting_for = "a submit limit"
-            self._send_again(f"a submit limit kept the job out: {said}", self._timing.look_interval)
+            self._send_again(f"a submit limit kept the job out: {said}")
             return None
         if messages.OUTAGE.search(said):
             self._after_outage(said)
@@ -226,11 +231,12 @@ class Flight:
         else:
             self.send()
 
-    def _send_again(self, otherwise: str, pause: float) -> None:
+    def _send_again(self, otherwise: str) -> None:
         if time.monotonic() > self._deadline:
             self.is_over = True
             raise QueueTimeout(otherwise)
-        self._lane.pause(pause)
+        waited = self._timing.queue_timeout - (self._deadline - time.monotonic())
+        self._lane.pause(min(self._timing.look_interval + waited / 2, 30))
         self._sends = min(self._sends, 1)
         self.send()
 

@@ -58,13 +58,12 @@ class Lane:
         """Asks again through a passing outage."""
         while True:
             self.check_alive()
-            asked = time.monotonic()
             try:
                 answer = query()
             except NoEvidence as error:
                 if not (messages.OUTAGE.search(str(error)) or "gave no answer" in str(error)):
                     raise
-                self._down_since, self._last_error = self._down_since or asked, str(error)
+                self._down_since, self._last_error = self._down_since or time.monotonic(), str(error)
                 # Nothing listens on its port. A controller that is merely slow times out instead.
                 self.is_dead = self._is_ours and "connect failure" in str(error)
                 self.pause(0 if self.is_dead else 1)

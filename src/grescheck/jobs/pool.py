@@ -61,6 +61,7 @@ class Pool:
         self._controls: dict[tuple[str, str | None], str] = {}  # why a plain job does not run; empty if one did
         self._control_lock = threading.Lock()
         self._gave_up_on_busy_nodes = False
+        self._timeouts_in_a_row = 0
 
     def job(self, submission: Submission) -> Future[Work]:
         """For a submission that the scope has confined."""
@@ -105,7 +106,6 @@ class Pool:
         for lane in self.target.lanes.all:
             try:
                 if lane.has_had_jobs:
-                    lane.check_alive()
                     cancel_jobs(lane.client, self.ledger.owns)
             except NoEvidence as error:
                 self.left_behind = f"jobs may be left; run `grescheck cleanup` once the controller answers ({error})"
@@ -141,6 +141,8 @@ class Pool:
         busy = self.needs_busy_resources(submission)
         if busy and self._gave_up_on_busy_nodes:
             raise NoEvidence("not sent: other jobs hold what it needs, and a job like it has already timed out")
+        if self._timeouts_in_a_row >= 2 * self.target.max_jobs:
+            raise NoEvidence(f"not sent: the last {2 * self.target.max_jobs} jobs all timed out in the queue")
         try:
             bench.queue_confined(submission) if submission.requests[0].hold else bench.run_confined(submission)
         except ControllerDied:
@@ -148,7 +150,9 @@ class Pool:
             bench.note(Job(submission, requests, self.scope.cluster, Evidence(Outcome.CRASHED)))
         except QueueTimeout:
             self._gave_up_on_busy_nodes |= busy
+            self._timeouts_in_a_row += 1
             raise
+        self._timeouts_in_a_row *= not bench.jobs[-1].ran
 
     def _flight(self, lane: Lane, alone: bool, submission: Submission) -> Flight:
         for request in submission.requests:

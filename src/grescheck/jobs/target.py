@@ -190,7 +190,9 @@ def target_from(arguments: argparse.Namespace) -> Target:
     """From whichever of the shared options a command has."""
     given = {name: value for name, value in vars(arguments).items() if value not in (None, False)}
     if empty := [
-        name for name in (*Submit.__struct_fields__, "slurm", "layout", "site", "out") if given.get(name) == ""
+        name
+        for name in (*Submit.__struct_fields__, "slurm", "layout", "site", "out", "payload", "baseline")
+        if not str(given.get(name, "-")).strip()
     ]:
         raise UsageError(f"--{empty[0]} is empty")
     try:

@@ -83,8 +83,8 @@ def _parse_item(head: str, detail: str) -> Gres:
         sockets = parse_indexes(value)
     elif kind == "CNT":
         count = parse_count(value)
-    elif re.fullmatch(r"\d+/\d+(,\d+/\d+)*", detail):
-        shares = tuple(int(share.split("/")[0]) for share in detail.split(","))
+    elif re.fullmatch(r"(\d+|-)/\d+(,(\d+|-)/\d+)*", detail):  # a dash for a GPU that is allocated whole
+        shares = tuple(int(share.split("/")[0].replace("-", "0")) for share in detail.split(","))
         indexes = tuple(index for index, share in enumerate(shares) if share)
     elif detail:
         raise ValueError(f"({detail}) after {head!r} is not a known kind of GRES detail")

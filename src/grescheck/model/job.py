@@ -95,7 +95,7 @@ class Job:
     @property
     def tasks(self) -> tuple[Task, ...]:
         """The tasks of the job's own step, by rank."""
-        if self.ran and not self.evidence.own_steps:
+        if self.was_killed_for_memory:
             raise NoEvidence("the site's cgroups killed the job for its memory before its tasks could report")
         return self.parts[0].tasks
 
@@ -106,6 +106,11 @@ class Job:
     @property
     def ran(self) -> bool:
         return self.evidence.outcome is Outcome.RAN
+
+    @property
+    def was_killed_for_memory(self) -> bool:
+        """By the site's cgroups, before its tasks could report."""
+        return self.evidence.outcome is Outcome.KILLED or (self.ran and not self.evidence.own_steps)
 
     @property
     def refused(self) -> bool:

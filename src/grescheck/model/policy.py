@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import shlex
-from typing import Optional
+from typing import Annotated, Optional
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from grescheck.errors import UsageError
@@ -14,6 +14,7 @@ from grescheck.model.options import parse_options
 from grescheck.model.request import MEMORY_OPTIONS, Request
 from grescheck.model.submission import LAUNCHERS
 
+Options = Annotated[tuple[str, ...], Meta(extra={"form": "options"})]  # a command line, or a list of its parts
 _CPU_OPTIONS = ("cpus_per_task", "cpus_per_gpu")
 
 
@@ -45,7 +46,7 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    options: tuple[str, ...] = ()
+    options: Options = ()
     minimum: Amounts = Amounts()
     min_gpus: Count = 0
     launchers: tuple[str, ...] = LAUNCHERS
@@ -53,7 +54,7 @@ class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def problem(self) -> Optional[str]:
         try:
-            _, withheld = parse_options(self._words())
+            _, withheld = parse_options(words_of(self.options))
         except (UsageError, ValueError) as error:
             return f"policy.options: {error}"
         if unusable := [option for option in withheld if not option.startswith("--time=")]:
@@ -64,7 +65,7 @@ class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def required(self) -> Request:
         """The options that every job carries. They are the site's word that jobs still run with them."""
-        request, withheld = parse_options(self._words())
+        request, withheld = parse_options(words_of(self.options))
         return request.but(neutral=(*request.neutral, *request.unmodelled, *withheld), unmodelled=())
 
     def rewritten(self, request: Request, launcher: str, partition: str) -> Request:
@@ -77,8 +78,9 @@ class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
                 request = rewrite.at_most.cap(rewrite.at_least.floor(request))
         return request
 
-    def _words(self) -> list[str]:
-        return [word for option in self.options for word in shlex.split(option)]
+
+def words_of(options: tuple[str, ...]) -> list[str]:
+    return [word for entry in options for word in shlex.split(entry)]
 
 
 def _of(request: Request, name: str) -> int:

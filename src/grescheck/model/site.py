@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import difflib
-import shlex
 from collections import Counter
 from typing import Optional
 
@@ -15,7 +14,7 @@ from grescheck.errors import UsageError
 from grescheck.model import hostlist, tomlform
 from grescheck.model.cluster import Cluster, Name, NodeList
 from grescheck.model.options import parse_components
-from grescheck.model.policy import Policy
+from grescheck.model.policy import Options, Policy, words_of
 from grescheck.model.request import Request
 from grescheck.model.submission import LAUNCHERS
 
@@ -51,12 +50,12 @@ class Submit(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 class TypicalRequest(Struct, frozen=True, omit_defaults=True, kw_only=True):
     name: Name
-    options: str
+    options: Options
     launchers: tuple[str, ...] = LAUNCHERS
 
     @property
     def components(self) -> tuple[Request, ...]:
-        return parse_components(shlex.split(self.options))[0]
+        return parse_components(words_of(self.options))[0]
 
 
 class Waiver(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -136,7 +135,7 @@ def _usage_problem(site: Site) -> Optional[str]:
             return f"{key}.launchers: {launcher!r} is unknown; {tomlform.suggestion(launcher, LAUNCHERS)}"
     for at, waiver in enumerate(site.waivers):
         if not (waiver.reason and (waiver.check.strip("*") or waiver.rule or waiver.nodes)):
-            return f"waivers[{at}]: needs a reason, and at least one of check, rule and nodes"
+            return f"waivers[{at}]: needs a reason, and at least one of check, rule and nodes that is more than *"
     if site.submit.partition and not site.partition(site.submit.partition):
         names = [partition.name for partition in site.partitions]
         return f"submit.partition: no such partition in this file; {tomlform.suggestion(site.submit.partition, names)}"

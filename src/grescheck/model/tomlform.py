@@ -29,10 +29,11 @@ def decode(text: str, into: type[T], source: str, newest_format: int) -> T:
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{source}: not valid TOML: {error}") from error
+        hint = "; the file has a no-break space or a typographic quote" * bool(re.search("[\xa0\u2018-\u201d]", text))
+        raise UsageError(f"{source}: not valid TOML: {error}{hint}") from error
     try:
         for key in [key for key in table if _canonical(key) == "format"]:
-            if (number := table.pop(key)) not in range(1, newest_format + 1):
+            if str(number := table.pop(key)) not in map(str, range(1, newest_format + 1)):
                 raise ValueError(f"format {number!r} is unknown; this grescheck reads up to format {newest_format}")
         return msgspec.convert(_tidy(table, inspect.type_info(into), ""), into, strict=False)
     except msgspec.ValidationError as error:
@@ -110,6 +111,7 @@ def _gres(value: Any) -> str:
 _FORMS: dict[str, Callable[[Any], Any]] = {
     "memory": lambda value: parse_memory(str(value)),
     "keywords": lambda value: _joined(value).lower(),
+    "options": lambda value: [value] if isinstance(value, str) else value,
     "nodes": _nodes,
     "gres": _gres,
 }

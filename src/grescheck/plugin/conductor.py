@@ -59,7 +59,9 @@ class Conductor:
     def pytest_sessionstart(self) -> None:
         option = self.config.option
         if not (option.collectonly or option.plan):
+            selection.require_the_payload_again(self.config)
             out = folder.make_folder(option.out, self.directory)
+            folder.clear(out, keep_earlier=getattr(option, "lf", False))
             self.recorder = Recorder(self.target, self.assessor, out, selection.description(self.config))
         if not (self.target.is_sandbox or option.collectonly):
             self._open()
@@ -77,6 +79,8 @@ class Conductor:
             )
         if self._open():
             site, scope = self.target.options.site, self.target.scope
+            if self.recorder:
+                self.recorder.note_unswept(site or scope.cluster)
             declared = planning.declared_scope(site, scope) if site else None
             plans = {item: planning.plan(item, scope, declared, self.sweep) for item in session.items}
             if self.config.option.plan:
@@ -216,32 +220,25 @@ def _send(pool: Pool, plan: planning.Plan) -> futures.Future[Work] | None:
 
 
 def _has_nothing_to_assert_on(job: Job, expected: str) -> bool:
-    outcome = job.evidence.outcome
-    usable = (
-        outcome is Outcome.WAITING
-        or (job.refused and expected != RUN)
-        or (job.ran and all(step.ran for step in job.evidence.own_steps))
-    )
-    if usable:
+    if job.was_killed_for_memory:
+        return True
+    if job.evidence.outcome is Outcome.WAITING or (job.ran and all(step.ran for step in job.evidence.own_steps)):
         return False
-    judgement = judge(job)
-    if outcome is Outcome.KILLED and not (
-        judgement.violations or "memory.killed_job" in {rule.id for rule in judgement.kept}
-    ):
-        raise NoEvidence("the site's cgroups killed the job for its memory before it could report")
-    if outcome is not Outcome.KILLED and not judgement.violations:
-        if job.ran and expected != RUN:
-            return False
+    if job.refused and expected != RUN:
+        return False
+    if judge(job).violations:
+        return True
+    if expected == RUN:
         raise NotApplicable(f"the documentation does not promise that this runs, and it did not ({what_happened(job)})")
-    return True
+    return False
 
 
 def _aftermath(pool: Pool) -> BaseException | None:
+    if pool.left_behind:
+        return NoEvidence(pool.left_behind)
     lanes = [lane for lane in pool.target.lanes.all if lane.has_had_jobs]
     try:
-        harms = {
-            harm for lane in lanes for harm in harm_done(lane, pool.scope.cluster, pool.nodes_used, pool.ledger.owns)
-        }
+        harms = {harm for lane in lanes for harm in harm_done(lane, pool.scope, pool.nodes_used, pool.ledger.owns)}
     except GrescheckError as error:
         return error
     # Each copy of a sandbox words the same harm with its own time.
@@ -250,8 +247,4 @@ def _aftermath(pool: Pool) -> BaseException | None:
     }
     if ours:
         return BrokenClaims(list(ours.values()))
-    return (
-        NoEvidence("; ".join(f"{harm.node} failed during the run: {harm.what}" for harm in sorted(harms)))
-        if harms
-        else None
-    )
+    return NoEvidence("; ".join(f"{harm.node}: {harm.what}" for harm in sorted(harms))) if harms else None

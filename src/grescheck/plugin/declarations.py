@@ -8,7 +8,7 @@ from typing import Callable, TypeVar, Union
 
 import pytest
 
-from grescheck.errors import NotApplicable
+from grescheck.errors import NoEvidence, NotApplicable
 from grescheck.model.release import Feature
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
@@ -82,10 +82,12 @@ def scenario(*, jobs: int, launchers: Sequence[str] = LAUNCHERS) -> Callable[[Ch
     return decorate
 
 
-def assert_all(claims: Iterable[Claim]) -> None:
+def assert_all(claims: Iterable[Claim], untested: str = "") -> None:
     """Fails with every claim that does not hold, so that each node is named and can be waived."""
     if broken := [claim for claim in claims if not claim.held]:
-        raise BrokenClaims(broken)
+        raise BrokenClaims(broken, untested)
+    if untested:
+        raise NoEvidence(untested)
 
 
 def _need_of(feature: Feature) -> Need:
@@ -98,6 +100,7 @@ MEMORY_TRACKED = Need(
     lambda scope: scope.cluster.tracks_memory(scope.partition),
 )
 WHOLE_CLUSTER = Need("it needs whole nodes or an idle cluster; pass --whole-cluster", lambda scope: scope.whole_cluster)
+SANDBOX = Need("it runs only in the sandbox", lambda scope: scope.sandbox)
 SHARED_NODES = Need(
     "the partition gives every job whole nodes", lambda scope: scope.partition.over_subscribe != "exclusive"
 )

@@ -88,7 +88,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     without_cases = [item for item in items if item.name.endswith(("[NOTSET]", "[swept_node0]", "[job0]"))]
     unwanted = {*without_cases, *(() if config.option.site else inventory)}
     items[:] = [item for item in items if item not in unwanted]
+    sweep = [item for item in items if item.get_closest_marker("sweep")]
     yield
+    if config.option.payload and items and set(sweep).isdisjoint(items):
+        items[:0] = sweep
     if config.option.site and items:
         rest = [item for item in items if item not in inventory]
         items[:] = inventory + sorted(rest, key=lambda item: not item.get_closest_marker("sweep"))

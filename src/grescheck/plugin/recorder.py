@@ -13,7 +13,8 @@ from grescheck import __version__
 from grescheck.errors import ExitCode, UsageError
 from grescheck.jobs.bench import Bench
 from grescheck.jobs.target import Target
-from grescheck.model.cluster import Node
+from grescheck.model import hostlist
+from grescheck.model.cluster import Cluster, Node
 from grescheck.results import folder
 from grescheck.results.record import NodeCoverage, Result, Run, Verdict
 from grescheck.results.verdicts import Assessor
@@ -49,6 +50,12 @@ class Recorder:
         self._coverage = {
             node.name: NodeCoverage(name=node.name, gpus=node.gpu_count, note="not tried") for node in swept
         }
+
+    def note_unswept(self, cluster: Cluster) -> None:
+        """A narrowed sweep must not read as a whole one."""
+        left_out = [node.name for node in cluster.nodes if node.gpu_count and node.name not in self._coverage]
+        if self._coverage and left_out:
+            self.run.notes.append(f"the sweep is partial: the selection leaves out {hostlist.fold(left_out)}")
 
     def add(self, result: Result, bench: Bench | None = None, swept_node: str = "") -> None:
         self._rounds[result.id].append(result)

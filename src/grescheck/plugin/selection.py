@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 
 import pytest
 
+from grescheck.errors import UsageError
 from grescheck.jobs.target import Target
 from grescheck.model import hostlist
 from grescheck.model.cluster import Node
@@ -14,8 +17,21 @@ from grescheck.model.cluster import Node
 def sweep_is_wanted(config: pytest.Config) -> bool:
     option = config.option
     failed_before = list(config.cache.get("cache/lastfailed", {})) if getattr(option, "lf", False) else []
-    words = " ".join([option.markexpr, option.keyword, *config.args, *failed_before])
-    return bool(option.site or option.payload or re.search(r"(?<!not )sweep", words))
+    by_name = re.search(r"(?<!not )sweep", f"{option.markexpr} {option.keyword}")
+    by_file = any(re.search(r"\btest_sweep\.py(::|$)", each) for each in (*config.args, *failed_before))
+    return bool(option.site or option.payload or by_name or by_file)
+
+
+def require_the_payload_again(config: pytest.Config) -> None:
+    """Or --lf would clear a GPU of a failure without repeating what failed."""
+    if cache := getattr(config, "cache", None):
+        if (
+            getattr(config.option, "lf", False)
+            and cache.get("grescheck/had_payload", False)
+            and not config.option.payload
+        ):
+            raise UsageError("the run that --lf repeats had a --payload; give it again")
+        cache.set("grescheck/had_payload", bool(config.option.payload))
 
 
 def nodes_to_sweep(target: Target) -> dict[str, Node]:
@@ -58,4 +74,5 @@ def description(config: pytest.Config) -> dict[str, str]:
 
 def is_strict(config: pytest.Config) -> bool:
     """pytest has a --strict of its own, and each of its versions stores it differently."""
-    return "--strict" in config.invocation_params.args
+    added = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
+    return "--strict" in (*config.invocation_params.args, *added)

@@ -76,7 +76,9 @@ def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, 
         {(each.rule, each.excused_by) for each in result.findings} if result else set() for result in (old, new)
     )
     details = list(_behaviour_changes(old, new)) if old and new else []
-    if ran_before and not runs_now:
+    if _has_payload(old) and runs_now and not _has_payload(new):
+        kind, details = Kind.LOST_COVERAGE, ["the payload no longer runs"]
+    elif ran_before and not runs_now:
         kind = Kind.LOST_COVERAGE
         details += [new.reason] if new else []
     elif not runs_now:
@@ -105,6 +107,10 @@ def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, 
     named = tuple(excuses[name] for name in dict.fromkeys(each.excused_by for each in findings) if name in excuses)
     request, command = (job.request, job.reproducer) if job else ("", "")
     return Change(id, kind, verdicts[0], verdicts[1], tuple(details), request, command, named)
+
+
+def _has_payload(result: Result | None) -> bool:
+    return result is not None and any(job.request.endswith("; payload") for job in result.jobs)
 
 
 def _behaviour_changes(old: Result, new: Result) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,6 +28,21 @@ def make_folder(out: str | None, base: Path) -> Path:
         raise UsageError(
             f"cannot make the results folder {folder}: {error.strerror}; choose another with --out"
         ) from error
+
+
+def clear(folder: Path, keep_earlier: bool) -> None:
+    """Of an earlier run's files, none may be taken for this one's. A rerun of its failures moves them aside."""
+    patterns = (record.FILE_NAME, "junit.xml", "report.html", "comparison.txt", "comparison.html", "payload/*-gpu*.log")
+    earlier = [path for pattern in patterns for path in folder.glob(pattern)]
+    try:
+        aside = Path(tempfile.mkdtemp(prefix="earlier-", dir=folder)) if keep_earlier and earlier else None
+        for path in earlier:
+            if aside:
+                os.renames(path, aside / path.relative_to(folder))
+            elif path.name != record.FILE_NAME:  # which is replaced at once
+                path.unlink()
+    except OSError as error:
+        raise UsageError(f"cannot write in {folder}: {error.strerror}") from error
 
 
 def save(folder: Path, files: Mapping[str, str | bytes]) -> None:

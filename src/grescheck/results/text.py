@@ -125,6 +125,10 @@ def summary(run: Run) -> list[str]:
     for cause in causes(run.results):
         where = f" on {cause.nodes}" if cause.nodes else ""
         lines.append(f"fail: {len(cause.results)} x {cause.name}{where}: {cause.promise}")
+        for result in (result for result in cause.results[:1] if result.findings):
+            finding = min(result.findings, key=lambda finding: bool(finding.excused_by))
+            request = "".join(f"{job.request}: " for job in result.jobs[-1:])
+            lines.append(f"  {request}expected {finding.expected}; got {finding.actual}"[:400])
     lines += [
         f"flaky: {short_id(each.id)}: {', '.join(v.value for v in each.flaky)}" for each in run.results if each.flaky
     ]
@@ -138,6 +142,6 @@ def summary(run: Run) -> list[str]:
         ]
         lines += [f"{verdict.value}: {len(reasons) - most} more reasons, in report.html"] * (len(reasons) > most)
     if run.coverage:
-        lines.append(f"sweep: {coverage_line(run.coverage)}")
+        lines.append(f"sweep{' with the payload' * ('--payload' in run.selection)}: {coverage_line(run.coverage)}")
         lines += [f"  {nodes}: {why}" for why, nodes in coverage_gaps(run.coverage).items()]
     return list(map(printable, lines))

@@ -27,9 +27,10 @@ OWN_ASSERTION = "check"
 class BrokenClaims(AssertionError):
     """Several failures of one check, each with its node."""
 
-    def __init__(self, claims: Sequence[Claim]) -> None:
+    def __init__(self, claims: Sequence[Claim], untested: str = "") -> None:
         super().__init__("\n".join(f"{claim.node}: expected {claim.expected}, but {claim.actual}" for claim in claims))
         self.claims = claims
+        self.untested = untested  # what the check could not try, which no waiver makes up for
 
 
 def known_defects() -> tuple[Defect, ...]:
@@ -53,6 +54,7 @@ class Assessor:
             findings, error, jobs = [], unjudged, ()
         if isinstance(error, AssertionError):
             findings += self._own_findings(blank, jobs, error, findings)
+            error = NoEvidence(error.untested) if isinstance(error, BrokenClaims) and error.untested else error
         verdict, reason = Verdict.PASS, ""
         if any(self.strict or not finding.excused_by for finding in findings):
             verdict = Verdict.FAIL
@@ -90,11 +92,12 @@ class Assessor:
         self, blank: Result, jobs: Sequence[Job], error: AssertionError, broken: list[Finding]
     ) -> list[Finding]:
         claims = error.claims if isinstance(error, BrokenClaims) else [Claim(False, "its assertion holds", str(error))]
-        job_id = jobs[-1].allocation.job_id if jobs and jobs[-1].parts else 0
-        # What excuses a broken rule also excuses the assertion, if it is a waiver or a defect that names the check.
+        record = jobs[-1].allocation if jobs and jobs[-1].parts else None
+        only_node = record.node_list[0] if record and len(record.node_list) == len(jobs[-1].parts) == 1 else ""
+        # A defect that broke a rule also excuses the assertion, if its entry names the check.
         function = blank.id.rpartition("::")[2].partition("[")[0]
-        silent = {defect.id for defect in self.defects if function not in defect.checks}
-        inherited = next((each.excused_by for each in broken if each.excused_by not in ("", *silent)), "")
+        naming = {defect.id for defect in self.defects if function in defect.checks}
+        inherited = next((each.excused_by for each in broken if each.excused_by in naming), "")
         findings = []
         for claim in claims:
             finding = Finding(
@@ -103,12 +106,10 @@ class Assessor:
                 source=blank.source,
                 expected=claim.expected,
                 actual=claim.actual,
-                node=claim.node,
-                job_id=job_id,
+                node=claim.node or only_node,
+                job_id=record.job_id if record else 0,
             )
-            findings.append(
-                replace(finding, excused_by=self._waived(blank.id, finding) or ("" if claim.node else inherited))
-            )
+            findings.append(replace(finding, excused_by=inherited or self._waived(blank.id, finding)))
         return findings
 
     def _known(self, defect: Defect) -> str:

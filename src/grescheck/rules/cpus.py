@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from grescheck.model.evidence import NodeGrant
+from grescheck.model.gres import count_of
 from grescheck.model.job import Part
 from grescheck.model.units import divide_up, round_up
 from grescheck.rules.counts import task_count
@@ -30,7 +31,6 @@ def most_cpus(part: Part, node: NodeGrant, tasks: int) -> int:
     task_cpus = request.task_cpus or 1
     for_memory = 0
     if limit := part.cluster.memory_limits(part.partition).max_mem_per_cpu:
-        task_cpus *= divide_up(request.mem_per_cpu or 1, limit)
         # The CPUs that --mem needs are shared out among the tasks, rounding up.
         for_memory = 0 if request.mem_per_cpu else round_up(divide_up(node.memory, limit), max(tasks, 1))
     cores = max(
@@ -74,6 +74,10 @@ def no_surplus(part: Part) -> Claims:
         return
     if (part.request.task_cpus or part.request.ntasks_per_node) and not task_count(part):
         return  # the manual leaves the number of tasks open
+    if count_of(part.request.per_node) and part.request.per_task:
+        return  # the two imply a number of tasks for each node
+    if 0 < part.cluster.memory_limits(part.partition).max_mem_per_cpu < (part.request.mem_per_cpu or 0):
+        return  # the manual calls that increase "best-effort"
     # The allocation may have planned for other task counts than its step then chose.
     spare = _tasks(part) - len(part.nodes)
     total = 0

@@ -14,6 +14,7 @@ from grescheck.model.gres import GPU, count_of
 from grescheck.model.release import Release
 from grescheck.model.request import Request
 from grescheck.model.submission import LAUNCHERS
+from grescheck.model.units import divide_up
 from grescheck.rules.admission import Decision, admit
 from grescheck.rules.hazards import hazard
 from grescheck.rules.judge import Violation
@@ -95,7 +96,8 @@ def facts(violation: Violation) -> set[str]:
     named = [node.name for node in granted if violation.claim.node in ("", node.name)]
     nodes = [cluster.node(name) for name in named] or (cluster.nodes_of(partition) if partition else ())
     types = {item.type for item in request.all_gres if item.name == GPU}
-    least = (request.node_range or (1, 1))[0]
+    least, most = request.node_range or (1, 0)
+    widest = max((node.gpu_count for node in cluster.nodes), default=0) or 1
     holding = {
         "heterogeneous": len(job.requests) > 1,
         "later_component": part and part.allocation.het_offset,
@@ -120,6 +122,11 @@ def facts(violation: Violation) -> set[str]:
         "more_tasks_than_gpu_cpus": partition and _more_tasks_than_gpu_cpus(request, cluster, partition),
         "lone_task": part and len(part.tasks_by_node.get(violation.claim.node, ())) == 1,
         "hazard": hazard(request, cluster),
+        "needs_more_nodes": request.in_total
+        and max(_fewest_nodes(request, cluster), divide_up(count_of(request.in_total), widest))
+        > (most or request.ntasks or 1),
+        "more_nodes_than_gpus": _fewest_nodes(request.but(gpus=None, mem_per_gpu=None), cluster)
+        > count_of(request.in_total),
         "no_gpus": not request.wants_gpus,
         "fewer_tasks_than_nodes_needed": count_of(request.in_total)
         > (request.ntasks or 10**6) * max((node.gpu_count for node in nodes), default=0),
@@ -153,3 +160,11 @@ def _more_tasks_than_gpu_cpus(request: Request, cluster: Cluster, partition: Par
     each = cpus_per_gpu(request, cluster, partition)
     tasks = max(request.ntasks or 1, request.ntasks_per_node or 1, request.ntasks_per_gpu or 1)
     return bool(each) and not request.per_task and tasks > each * (count_of(request.per_node) or 1)
+
+
+def _fewest_nodes(request: Request, cluster: Cluster) -> int:
+    """That its GPUs or its tasks need, were it free to choose."""
+    tasks = None if request.gpus else request.ntasks
+    return len(
+        admit([request.but(nodes=None, ntasks=tasks, ntasks_per_node=None, ntasks_per_gpu=None)], cluster).placement
+    )

@@ -60,7 +60,7 @@ def _binding(part: Part) -> tuple[str, str]:
     explicit = request.gpu_bind or request.tres_bind
     if request.binding[0] == "per_task" and not part.cluster.has(Feature.PER_TASK_BINDING):
         return ("none", "") if not explicit else ("", "")
-    return request.binding if request.wants_gpus else ("", "")
+    return request.binding if request.wants_gpus and not request.names_gpus_per_node_twice else ("", "")
 
 
 def _bound_tasks(part: Part, node: NodeGrant) -> list[Task]:
@@ -99,8 +99,7 @@ def unbound(part: Part) -> Claims:
             least = count_of(request.per_task) * len(part.tasks_on(node)) or node.gpu_count
             yield from (_count(task, min(least, node.gpu_count), node.gpu_count) for task in part.tasks_on(node))
         return
-    exact = part.cluster.has(Feature.EXCLUSIVE_STEP_GETS_WHAT_WAS_ASKED) and not request.names_gpus_per_node_twice
-    exact = exact and not request.per_socket  # whole nodes have every socket
+    exact = part.cluster.has(Feature.EXCLUSIVE_STEP_GETS_WHAT_WAS_ASKED) and not request.per_socket
     asked = count_of(request.per_node) if exact else 0
     for node in part.nodes:
         yield from (_count(task, asked or 1, asked or node.gpu_count) for task in part.tasks_on(node))
@@ -130,7 +129,9 @@ def single(part: Part) -> Claims:
             tasks = _bound_tasks(part, node)
             yield from (_count(task, 1, 1) for task in tasks)
             # Affinity limits which GPUs are available to a task.
-            enough = part.request.ntasks_per_gpu == int(argument) or int(argument) * node.gpu_count >= len(tasks)
+            enough = part.request.ntasks_per_gpu == int(argument) or (
+                int(argument) * node.gpu_count >= len(tasks) and not part.takes_whole_nodes
+            )
             if enough and not part.cluster.node(node.name).has_affinity:
                 for gpu, count in (sharers(tasks, part.cluster) or {}).items():
                     yield between(0, int(argument), count, f"{{}} task(s) on GPU {gpu}", node.name)
@@ -182,7 +183,9 @@ def share_capacity(part: Part) -> Claims:
     """A job's shards or MPS fit the GPUs that they are on, and its tasks see a GPU."""
     for node in part.nodes:
         offered = part.cluster.node(node.name)
-        for item in (item for item in node.gres if item.name in SHARES_OF_A_GPU and item.indexes):
+        for item in (
+            item for item in node.gres if item.name in SHARES_OF_A_GPU and item.indexes and not node.gpu_count
+        ):
             if len(offered.gpus) == 1:  # GPUs of several types may differ in size
                 each = -(-count_of(offered.resources, item.name) // offered.gpu_count)
                 yield between(
@@ -196,7 +199,7 @@ def mps_percentage(part: Part) -> Claims:
     """An MPS job's tasks are told its percentage of the GPU."""
     for node in part.nodes:
         offered = part.cluster.node(node.name)
-        if (held := count_of(node.gres, "mps")) and len(offered.gpus) == 1:
+        if (held := count_of(node.gres, "mps")) and len(offered.gpus) == 1 and not node.gpu_count:
             percent = max(1, held * 100 * offered.gpu_count // count_of(offered.resources, "mps"))
             for task in part.tasks_on(node):
                 name = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"

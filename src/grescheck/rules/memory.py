@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from grescheck.errors import NoEvidence
 from grescheck.model.evidence import NodeGrant, Outcome
 from grescheck.model.job import Part
 from grescheck.model.units import prints_as
@@ -110,8 +111,9 @@ def requested_tres(part: Part) -> Claims:
 @rule("memory.killed_job", "srun(1) --mem-per-gpu", outcome=Outcome.KILLED)
 def killed_job(part: Part) -> Claims:
     """A job so small that its cgroup killed it was still allocated --mem-per-gpu times its GPUs."""
-    if not part.takes_whole_nodes:
-        yield from _per_gpu_in(part.allocation.tres, part)
+    if part.takes_whole_nodes:
+        raise NoEvidence("the site's cgroups killed the job before its record could be read")
+    yield from _per_gpu_in(part.allocation.tres, part)
 
 
 def _per_gpu_in(tres: dict[str, str], part: Part) -> Claims:

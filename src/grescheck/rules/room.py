@@ -133,7 +133,7 @@ class Fit:
         whole = request.exclusive or self.partition.over_subscribe == "exclusive"
         held_gpus = node.gpu_count if whole and gpus else gpus
         per_gpu = cpus_per_gpu(request, self.cluster, self.partition)
-        if per_gpu and gpus and tasks * task_cpus > gpus * per_gpu:
+        if per_gpu and gpus and max(tasks * task_cpus, request.sockets_per_node or 0) > gpus * per_gpu:
             return False  # the manual does not say whether tasks may add to the CPUs that the GPUs bring
         usable = max(tasks * task_cpus, held_gpus * per_gpu)
         cpus = max(tasks * self._charged(node, task_cpus), held_gpus * self._charged(node, per_gpu))

@@ -34,7 +34,7 @@ def gpus_on_node(part: Part) -> Claims:
     """SLURM_GPUS_ON_NODE counts the step's GPUs on the node, and SLURM_SHARDS_ON_NODE its shards."""
     for node in part.nodes if part.cluster.has(Feature.GPUS_ON_NODE) else ():
         tasks = part.tasks_on(node)
-        if node.gpu_count and part.request.wants_gpus:
+        if node.gpu_count and part.request.wants_gpus and not part.request.names_gpus_per_node_twice:
             # On whole nodes, or where tasks ask for their own, the step may have fewer than the job.
             least = count_of(part.request.per_task) * len(tasks) or (1 if part.takes_whole_nodes else node.gpu_count)
             for value in {task.number("SLURM_GPUS_ON_NODE") for task in tasks}:

@@ -205,7 +205,7 @@ class BatchLaunch(Launch):
                 self._reports[index] = done.stdout if probe.MARK in done.stdout else self._reports[index]
 
     def release(self, fail: bool = False) -> None:
-        self.client.run("scancel", "--batch", f"--signal={'USR2' if fail else 'USR1'}", str(self._id))
+        self.client.output("scancel", "--batch", f"--signal={'USR2' if fail else 'USR1'}", str(self._id))
         self.status = 0
 
     def close(self) -> None:

@@ -36,9 +36,14 @@ def preemption_risk(client: Client, cluster: Cluster, partition: Partition, qos:
         return f"jobs in partition {partition.name} may preempt those in {', '.join(victims)}" if victims else None
     if not cluster.settings.preempt_type:
         return None
+    if "within" in partition.preempt_mode:
+        return "jobs may preempt others of the same QOS"
     try:
         rows = _associations(client, cluster.name, "DefaultQOS,QOS")
-        preempts = {row[0]: row[-1] for row in _table(client, "qos", "format=Name,Preempt")}
+        preempts = {
+            name: others or ("the same QOS" if "within" in mode.lower() else "")
+            for name, others, mode in _table(client, "qos", "format=Name,Preempt,PreemptMode")
+        }
     except (NoEvidence, UsageError) as error:
         return f"the cluster preempts by QOS, and we cannot read which may preempt ({error})"
     # Without a default, Slurm takes `normal`, or the only QOS that the user has.

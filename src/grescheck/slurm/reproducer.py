@@ -14,6 +14,8 @@ def reproducer(submission: Submission) -> str:
     record = 'scontrol -d show job "$SLURM_JOB_ID"'
     start = [f"env {name}={shlex.quote(value)}" for name, value in submission.variables.items()] + [submission.launcher]
     options = " : ".join(shlex.join(component.options()) for component in submission.components)
+    if submission.payload:
+        return f"srun --label {options} sh -c {shlex.quote(submission.payload)}"
     if submission.launcher == "srun":
         pty = "--pty " * submission.terminal
         return f"""{" ".join(start)} {pty}{options} sh -c '{task}; [ "$SLURM_PROCID" != 0 ] || {record}'"""
