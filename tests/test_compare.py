@@ -118,6 +118,7 @@ def test_repeat_reports_a_varying_verdict_as_flaky(tmp_path):
 def test_upgrade_in_place(tmp_path, old, new, verdict):
     done = grescheck("upgrade", "--from", old, "--to", new, *FEW, cwd=tmp_path).expect(0)
     assert f"Upgrade in place: {verdict}" in done.output
+    assert ("name no GPU type: known" in done.output) == (old == "20.11")
 
 
 def test_a_rehearsal_shows_fixes_and_documented_changes(tmp_path):
@@ -137,7 +138,7 @@ def test_the_upgrade_check_fails_when_a_job_is_lost():
     with Target(TargetOptions("sandbox", "24.11")) as target:
         broken = [
             claim.actual
-            for claim in upgrade_in_place(target, find_installation("26.05"), lose_the_jobs)
+            for claim in upgrade_in_place(target, find_installation("26.05"), while_stopped=lose_the_jobs)
             if not claim.held
         ]
     assert "job 1 is lost" in broken

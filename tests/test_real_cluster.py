@@ -47,7 +47,7 @@ def test_a_plugin_that_changes_memory_fails(tmp_path, condition, failing):
         } == failing
         for part in ("promise:", "expected: 123M", "actual:   61M", "node ", "job ", "Mem=61"):
             assert part in done.output
-        reproducer = next(each for each in done.run.results if each.verdict == "fail").jobs[0].reproducer
+        reproducer = next(each for each in done.run.results if "[sbatch" in each.id).jobs[0].reproducer
         assert "Mem=61" in cluster.slurm("sh", "-c", f"cd {tmp_path}; {reproducer}")
 
 

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from grescheck.commands.subrun import run_apart
 from grescheck.errors import ExitCode, GrescheckError
-from grescheck.jobs.inplace import PROMISE, check_jump, upgrade_in_place
+from grescheck.jobs.inplace import KNOWN_LOSS, PROMISE, check_jump, is_known_loss, upgrade_in_place
 from grescheck.jobs.target import Target, TargetOptions
 from grescheck.plugin.declarations import assert_all
 from grescheck.results import folder, pages, text
 from grescheck.results.compare import compare
 from grescheck.results.record import Result, Verdict
-from grescheck.results.verdicts import Assessor
+from grescheck.results.verdicts import Assessor, BrokenClaims
 from grescheck.sandbox.installation import Installation, check_choice, find_installation
 from grescheck.sandbox.layouts import load_layout
 
@@ -40,16 +40,21 @@ def main(options: argparse.Namespace) -> int:
                 file=sys.stderr,
             )
             return run.exit_code
-    in_place = _in_place(options, old, new)
+    in_place = {"Upgrade in place": _in_place(options, old, new, typed=True)}
+    if in_place["Upgrade in place"].verdict is not Verdict.NOT_APPLICABLE and any(
+        node.gpu_types for node in layout.nodes
+    ):
+        in_place["The same for jobs that name no GPU type"] = _in_place(options, old, new, typed=False)
+    verdicts = {result.verdict for result in in_place.values()}
     compared = compare(*runs)
-    verdict = f"Upgrade in place: {in_place.verdict.value}. {text.describe(in_place) or PROMISE}"
-    caveats = [*compared.caveats, *(f"The twin does not mirror {what}." for what in layout.not_mirrored), verdict]
+    caveats = [*compared.caveats, *(f"The twin does not mirror {what}." for what in layout.not_mirrored)]
+    caveats += [f"{title}: {each.verdict.value}. {text.describe(each) or PROMISE}" for title, each in in_place.items()]
     failing = {name: run.counts()[Verdict.FAIL] for name, run in zip(("old", "new"), runs)}
     caveats += [
         f"{count} check(s) fail on the {name} release; see {out / name}." for name, count in failing.items() if count
     ]
-    code = ExitCode.FAILED if in_place.verdict is Verdict.FAIL else ExitCode(compared.exit_code)
-    if not code and (in_place.verdict is Verdict.INCONCLUSIVE or any(run.exit_code > ExitCode.FAILED for run in runs)):
+    code = ExitCode.FAILED if Verdict.FAIL in verdicts else ExitCode(compared.exit_code)
+    if not code and (Verdict.INCONCLUSIVE in verdicts or any(run.exit_code > ExitCode.FAILED for run in runs)):
         code = ExitCode.INCONCLUSIVE
     compared = replace(compared, caveats=caveats, exit_code=code.value)
     forms = {"txt": "text", "md": "markdown", "json": "json", "html": "html"}
@@ -59,13 +64,16 @@ def main(options: argparse.Namespace) -> int:
     return code
 
 
-def _in_place(options: argparse.Namespace, old: Installation, new: Installation) -> Result:
+def _in_place(options: argparse.Namespace, old: Installation, new: Installation, typed: bool) -> Result:
+    blank = Result(id="upgrade::in_place", verdict=Verdict.PASS, promise=PROMISE)
     error: BaseException | None = None
     try:
         check_jump(old.release, new.release)
         print("grescheck: upgrading a sandbox in place", file=sys.stderr, flush=True)
         with Target(TargetOptions("sandbox", options.old, options.layout)) as target:
-            assert_all(upgrade_in_place(target, new))
-    except (AssertionError, GrescheckError) as raised:
+            assert_all(upgrade_in_place(target, new, typed))
+    except (BrokenClaims, GrescheckError) as raised:
         error = raised
-    return Assessor(()).assess(Result(id="upgrade::in_place", verdict=Verdict.PASS, promise=PROMISE), [], error)
+    if isinstance(error, BrokenClaims) and is_known_loss(old.release, typed, error.claims):
+        return replace(blank, verdict=Verdict.KNOWN, reason=KNOWN_LOSS)
+    return Assessor(()).assess(blank, [], error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Callable
 
@@ -21,6 +21,10 @@ from grescheck.slurm.discovery import discover_nodes
 from grescheck.slurm.jobrecord import parse_jobs
 
 PROMISE = "Running and pending jobs keep their GPUs and memory through an upgrade, finish, and give them back."
+KNOWN_LOSS = (
+    "Running jobs that named no GPU type keep their GPUs reserved, but their records and new steps show none. "
+    "Workaround: let such jobs finish first."
+)
 _PATIENCE = 60
 # Releases came every nine months until 23.11, and have come every six since.
 _NINE_MONTHLY = tuple(map(Release.parse, ("19.05", "20.02", "20.11", "21.08", "22.05", "23.02", "23.11")))
@@ -47,7 +51,7 @@ def _position(release: Release) -> int:
 
 
 def upgrade_in_place(
-    target: Target, new: Installation, while_stopped: Callable[[Path], None] = lambda _: None
+    target: Target, new: Installation, typed: bool = True, while_stopped: Callable[[Path], None] = lambda _: None
 ) -> Iterator[Claim]:
     """`target` is an open sandbox of the old release. `while_stopped` is given the state folder."""
     assert target.sandbox
@@ -56,9 +60,10 @@ def upgrade_in_place(
     hold = f"until [ -e {shlex.quote(str(release_file))} ]; do sleep 0.2; done"
     size = Request(nodelist=node.name, mem_per_gpu=max(100, scope.policy.minimum.mem_per_gpu))
     counts = [*filter(None, (1, node.gpu_count - 1)), 1]  # the last must wait for the others
+    kind = f"{node.gpu_types[0]}:" if typed and len(node.gpu_types) == 1 else ""
     ids = []
     for at, count in enumerate(counts):
-        options = scope.confine(Submission((size.but(gres=f"gpu:{count}"),))).components[0].options()
+        options = scope.confine(Submission((size.but(gres=f"gpu:{kind}{count}"),))).components[0].options()
         sbatch = ("sbatch", "--parsable", "--no-requeue", "--output=/dev/null", "--chdir=/", "--time=10")
         ids.append(int(client.output(*sbatch, *options, f"--wrap=touch {release_file}.{at}; {hold}").split(";")[0]))
         started = Path(f"{release_file}.{at}")
@@ -94,6 +99,11 @@ def upgrade_in_place(
         "free GPUs, used memory, in service: {}",
         node.name,
     )
+
+
+def is_known_loss(old: Release, typed: bool, broken: Sequence[Claim]) -> bool:
+    """Slurm 20.11 does not record the type of a GPU that was asked for without one, and later releases need it."""
+    return old < Release(21, 8) and not typed and all(" with GPU none " in claim.actual for claim in broken)
 
 
 def _jobs(client: Client) -> dict[int, Allocation]:

@@ -19,6 +19,9 @@ from grescheck.model.units import parse_indexes
 from grescheck.slurm import probe, scripts
 from grescheck.slurm.client import Client
 
+# A step that takes nothing from the job's own.
+_BESIDE_THE_JOB = ("--overlap", "--immediate=5", "--gres=none", "--mem=0", "-N1", "-n1", "--chdir=/")
+
 
 @dataclass(frozen=True)
 class Ticket:
@@ -190,16 +193,8 @@ class BatchLaunch(Launch):
         """Fetches the reports that jobs left on their own nodes. `hosts` has each one's job id and batch host."""
         for index, (job_id, host) in hosts.items():
             if index in self._reports and probe.DONE not in self._reports[index]:
-                step = (
-                    "--overlap",
-                    "--immediate=5",
-                    "--gres=none",
-                    "--mem=0",
-                    "-N1",
-                    "-n1",
-                    f"--nodelist={host}",
-                    "--chdir=/",
-                )
+                step = [*_BESIDE_THE_JOB, f"--nodelist={host}"]
+                step += ["--het-group=0"] * (len(self.submission.components) > 1)
                 path = f"{scripts.node_local_report(self._path)}.{index}"
                 done = self.client.run("srun", f"--jobid={job_id}", *step, "/bin/sh", "-c", f"cat {path} 2>&- || :")
                 self._reports[index] = done.stdout if probe.MARK in done.stdout else self._reports[index]
