@@ -2,8 +2,8 @@
 
 import os
 import signal
+import tempfile
 import time
-from pathlib import Path
 
 import pytest
 from support import eventually, finished, grescheck, processes_naming, running_cluster, started
@@ -130,13 +130,12 @@ def test_x_cancels_all_that_is_outstanding(tmp_path):
 @pytest.mark.parametrize("delay", [0.4, 0.8, 1.2, 2.5])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_sandbox_never_outlives_its_run(tmp_path, number, delay):
-    mark = f"mark-{os.getpid()}-{number}-{delay}"
-    before = set(Path("/tmp").glob("grescheck-*"))
-    with started("run", "--target=sandbox", cwd=tmp_path, env={"MARK": mark}) as process:
-        time.sleep(delay)
-        process.send_signal(number)
-        assert process.wait() in (2, -number)
-    eventually(lambda: not processes_naming(mark) and set(Path("/tmp").glob("grescheck-*")) <= before, 10)
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        with started("run", "--target=sandbox", cwd=tmp_path, env={"TMPDIR": scratch}) as process:
+            time.sleep(delay)
+            process.send_signal(number)
+            assert process.wait() in (2, -number)
+        eventually(lambda: not processes_naming(scratch) and not os.listdir(scratch), 10)
 
 
 def test_an_unwritable_out_is_refused_before_any_job(cluster):
