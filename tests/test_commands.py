@@ -2,14 +2,20 @@
 
 import os
 import pwd
+import re
 import subprocess
 import sys
 
 import pytest
-from support import ROOT, finished, grescheck, job_submit, running_cluster, started
+from msgspec.structs import replace
+from support import ROOT, finished, grescheck, started
 
 from grescheck.errors import UsageError
+from grescheck.explore.generation import generate
+from grescheck.model.scope import Scope
+from grescheck.rules.admission import Decision, admit
 from grescheck.sandbox import debian
+from grescheck.sandbox.layouts import load_layout
 
 
 @pytest.mark.parametrize(
@@ -45,30 +51,23 @@ def test_check_reads_a_script_and_never_runs_it(tmp_path):
     assert ((tmp_path / "precious.log").read_text(), (tmp_path / "ran").exists()) == ("results", False)
 
 
-def test_explore_finds_and_shrinks_a_fault_and_repeats_with_its_seed(tmp_path):
-    fault = (
-        'if job.cpus_per_tres and job.cpus_per_tres:match("3$") then job.cpus_per_tres = '
-        'job.cpus_per_tres:gsub("3$", "2") end'
-    )
-    with running_cluster(tmp_path, job_submit=job_submit(fault)) as cluster:
-        failures = []
-        for _ in range(2):
-            done = cluster.grescheck(
-                "explore", "--target=cluster", "--seed=3", "--max-examples=40", "--max-jobs=4"
-            ).expect(1)
-            failures.append(
-                [
-                    line
-                    for line in (done.out / "failures.txt").read_text().splitlines()
-                    if line.startswith("cpus.per_gpu\tnew")
-                ]
-            )
-    assert set(failures[0]) & set(failures[1])
-    report = next(done.out.glob("new-*-cpus.per_gpu.md")).read_text()
-    assert "--cpus-per-gpu=3 sh -c" in report
-    assert report.partition("## Command")[2].partition(" sh -c")[0].count("--") <= 3
-    for part in ("Slurm 2", "NodeName=gpu-a[07-08]", "srun(1) --cpus-per-gpu", "expected at least"):
-        assert part in report
+def test_explore_finds_and_shrinks_a_fault(tmp_path):
+    layout = ROOT / "fixtures/faults/memory_halved.toml"
+    done = grescheck(
+        "explore", "--slurm=22.05", "--layout", layout, "--seed=3", "--max-examples=25", cwd=tmp_path
+    ).expect(1)
+    reports = [path.read_text() for path in done.out.glob("new-*.md")]
+    smallest = min(reports, key=lambda report: report.count(" --"))
+    assert re.search(r"srun \S+ --mem-per-gpu=100 sh -c", smallest)
+    for part in ("Slurm 22.05", "NodeName=n[1-2]", "srun(1)", "expected "):
+        assert part in smallest
+
+
+def test_a_seed_repeats_and_a_real_cluster_gets_only_what_must_run():
+    cluster = replace(load_layout("mixed"), version="22.05.8")
+    real, sandbox = (Scope(cluster, cluster.partition(None), sandbox=each) for each in (False, True))
+    assert generate(sandbox, 1, 50) == generate(sandbox, 1, 50) != generate(sandbox, 2, 50)
+    assert {admit(each.requests, cluster).decision for each in generate(real, 1, 50)} == {Decision.MUST_RUN}
 
 
 def test_explore_takes_the_sandbox_even_where_a_cluster_is_configured(tmp_path):

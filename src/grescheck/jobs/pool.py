@@ -20,9 +20,11 @@ from grescheck.jobs.target import Target
 from grescheck.model.evidence import Evidence, Outcome
 from grescheck.model.job import Job
 from grescheck.model.request import Request
+from grescheck.model.scope import SMALL_MEMORY
 from grescheck.model.submission import Submission
 from grescheck.rules.admission import Decision, admit
 from grescheck.rules.hazards import hazard
+from grescheck.rules.outcome import what_happened
 from grescheck.slurm.launchers import Ticket
 
 JOB_MINUTES = 5
@@ -190,10 +192,10 @@ class Pool:
                     raise NoEvidence(f"even a plain GPU job does not run with {job.launcher}: {self._controls[key]}")
 
     def _control(self, bench: Bench, launcher: str, partition: str | None) -> str:
-        plain = Request(gres=f"gpu:{self.scope.policy.min_gpus or 1}", partition=partition)
+        plain = Request(gres=f"gpu:{self.scope.policy.min_gpus or 1}", mem=SMALL_MEMORY, partition=partition)
         try:
             job = bench.run_confined(self.scope.confine(Submission((plain,), launcher)))
         except QueueTimeout:
             return ""  # it was accepted
         bench.jobs.pop()
-        return (job.evidence.messages or job.allocation.reason) if job.refused else ""
+        return what_happened(job) if job.refused else ""

@@ -155,9 +155,12 @@ def _unpromised(request: Request, cluster: Cluster) -> str | None:
         return "enforce-binding restricts which GPUs go together"
     if any(item.name != GPU for item in request.per_task) or (shares and (request.wants_gpus or least > 1)):
         return "the manual does not say how that GRES is spread"
-    if (request.tres_per_task and not cluster.has(Feature.TRES_PER_TASK)) or (
-        request.tres_bind and not cluster.has(Feature.TRES_BIND)
-    ):
+    used = {
+        Feature.TRES_PER_TASK: request.tres_per_task,
+        Feature.TRES_BIND: request.tres_bind,
+        Feature.PER_TASK_BINDING: request.gpu_bind and request.binding[0] in ("none", "per_task"),
+    }
+    if any(is_used and not cluster.has(feature) for feature, is_used in used.items()):
         return "this release lacks one of its options"
     return None
 

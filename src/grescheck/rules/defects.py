@@ -115,7 +115,6 @@ def facts(violation: Violation) -> set[str]:
         "more_memory_per_gpu_later": any(
             (later.mem_per_gpu or 0) > (job.request.mem_per_gpu or 0) > 0 for later in job.requests[1:]
         ),
-        "different_gpu_options": len({each.all_gres for each in job.requests}) > 1,
         "cannot_fit": admit(job.requests, cluster).decision is Decision.MUST_BE_REFUSED,
         "cluster_has_shards": any(count_of(node.resources, "shard") for node in cluster.nodes),
         "several_tasks": (request.task_count or request.ntasks_per_node or request.ntasks_per_gpu or 1) > 1,
