@@ -74,6 +74,7 @@ class Configuration:
         if not self.enforces:
             return "CgroupPlugin=disabled\n" if self.installation.release >= Release(24, 5) else ""
         values: dict[str, object] = {
+            "CgroupPlugin": self.installation.release >= Release(21, 8) and "cgroup/v1",
             "ConstrainDevices": "yes" if settings.constrain_devices else "no",
             "ConstrainRAMSpace": "yes" if settings.constrain_ram_space else "no",
             "AllowedRAMSpace": settings.allowed_ram_space,

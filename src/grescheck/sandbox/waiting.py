@@ -10,6 +10,7 @@ from typing import Callable
 from grescheck.errors import GrescheckError
 
 START_TIMEOUT = 120
+_HOPELESS = re.compile("fatal:|Aborting|initialization failed")
 _HARMLESS = re.compile("state (save )?file|pmix", re.IGNORECASE)  # every first start says these
 
 
@@ -18,7 +19,7 @@ def wait_until(ready: Callable[[], bool], what: str, logs: Path) -> None:
     while not ready():
         waited = time.monotonic() - started
         problems = _problems(logs) if waited > 1 else []
-        if waited > START_TIMEOUT or any("fatal:" in line or "Aborting" in line for line in problems):
+        if waited > START_TIMEOUT or any(map(_HOPELESS.search, problems)):
             raise GrescheckError("\n".join([f"the sandbox's {what} did not start", *problems[-15:]]))
         time.sleep(min(0.02 + waited / 10, 0.5))
 

@@ -40,7 +40,7 @@ DISTURBANCE = _any_of(
     OUTAGE.pattern,
     r"CANCELLED AT",
     # srun and salloc say these of a refusal too.
-    r"\A(?![\s\S]*(allocate failed|Unable to allocate|Unable to create step))[\s\S]*(has been revoked|Force Terminated)",
+    r"\A(?![\s\S]*(allocate failed|Unable to (allocate|create step)))[\s\S]*(has been revoked|Force Terminated)",
     "Job step aborted",
     "Job/step already completing",
     "has expired|Invalid job id",
