@@ -100,7 +100,7 @@ def test_a_job_that_is_preempted_is_inconclusive(tmp_path):
 
 
 def test_a_hanging_prolog_is_inconclusive(tmp_path):
-    with running_cluster(tmp_path, prolog=slow_tasks(25)) as cluster:
+    with running_cluster(tmp_path, prolog=slow_tasks(21)) as cluster:
         done = cluster.grescheck("run", *THREE, "--queue-timeout=2").expect(10)
     assert_not_blamed(done)
 
@@ -159,6 +159,11 @@ def test_a_disk_that_fills_is_no_pass_and_leaves_a_whole_record(tmp_path):
 
 
 def test_where_user_namespaces_are_forbidden_it_says_so(tmp_path):
-    script = 'echo 0 >/proc/sys/user/max_user_namespaces && exec setpriv --bounding-set=-all --inh-caps=-all "$@"'
-    done = grescheck("run", *THREE, cwd=tmp_path, prefix=("unshare", "--map-root-user", "sh", "-c", script, "sh"))
+    script = 'echo 0 >/proc/sys/user/max_user_namespaces && exec setpriv --ambient-caps=-all --inh-caps=-all "$@"'
+    done = grescheck(
+        "run",
+        *THREE,
+        cwd=tmp_path,
+        prefix=("unshare", "--map-user=1", "--map-group=1", "--keep-caps", "sh", "-c", script, "sh"),
+    )
     assert "needs user namespaces" in done.expect(4).output

@@ -16,7 +16,6 @@ from grescheck.model.submission import Submission, as_submission
 from grescheck.slurm.discovery import discover_nodes
 from grescheck.slurm.queue import my_jobs
 
-CLEAN_UP_PATIENCE = 90
 _TINY_MEMORY = 100
 
 
@@ -110,6 +109,6 @@ def wait_until_gone(lane: Lane, is_meant: Callable[[str], bool]) -> None:
     started = time.monotonic()
     while left := [entry for entry in lane.patiently(lambda: my_jobs(lane.client)) if is_meant(entry.name)]:
         waited = time.monotonic() - started
-        if waited > CLEAN_UP_PATIENCE:
-            raise NoEvidence(f"job {left[0].job_id} is still {left[0].state} after {CLEAN_UP_PATIENCE} s")
+        if waited > lane.patience:
+            raise NoEvidence(f"job {left[0].job_id} is still {left[0].state} after {lane.patience:g} s")
         lane.pause(min(0.03 + waited / 4, 2))

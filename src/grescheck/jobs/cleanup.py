@@ -26,10 +26,10 @@ class Harm(NamedTuple):
 
 def cancel_jobs(client: Client, is_meant: Callable[[str], bool]) -> list[int]:
     """Only the user's own jobs with such a name, each by its id."""
-    ids = sorted({entry.job_id for entry in my_jobs(client, timeout=30) if is_meant(entry.name) and entry.is_active})
+    ids = sorted({entry.job_id for entry in my_jobs(client) if is_meant(entry.name) and entry.is_active})
     if ids:
-        done = client.run("scancel", "--quiet", *map(str, ids), timeout=30)
-        if done.returncode and any(is_meant(entry.name) and entry.is_active for entry in my_jobs(client, timeout=30)):
+        done = client.run("scancel", "--quiet", *map(str, ids))
+        if done.returncode and any(is_meant(entry.name) and entry.is_active for entry in my_jobs(client)):
             raise NoEvidence(f"scancel failed: {done.stderr.strip()}")
     return ids
 

@@ -28,7 +28,6 @@ from grescheck.slurm.transcript import evidence_of
 
 _MAX_SENDS_IN_OUTAGES = 4
 _STUCK_AFTER = 2.5  # seconds; a sandbox's schedulers pass every second
-_EXIT_PATIENCE = 60
 _QUICKER_THAN_A_PERSON = 10
 
 
@@ -117,7 +116,7 @@ class Flight:
                 self._lane.pause(0.1)
         else:
             self._lane.patiently(lambda: self.launch.release(fail=how == "failure"))
-        deadline = time.monotonic() + _EXIT_PATIENCE
+        deadline = time.monotonic() + self._lane.patience
         # salloc outlives its allocation, and sbatch leaves no process to wait for.
         while self.launch.status is None and (how in ("success", "failure") or self.submission.launcher == "srun"):
             self._lane.pause(0)
@@ -152,7 +151,7 @@ class Flight:
         self.launch.signal(signal.SIGTERM)
         self._lane.check_alive()
         chosen = str(self.launch.job_id or f"--name={self.name}")
-        self._lane.client.run("scancel", f"--user={user_name()}", chosen, timeout=20)
+        self._lane.client.run("scancel", f"--user={user_name()}", chosen)
 
     def _job(self, evidence: Evidence) -> Job:
         self.nodes.update(name for allocation in evidence.allocations for name in allocation.node_list)

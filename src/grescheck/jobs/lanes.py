@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import threading
 import time
 from collections import deque
@@ -32,7 +33,10 @@ class ControllerDied(NoEvidence):
 
 class Lane:
     def __init__(self, client: Client, outage_patience: float, stop: threading.Event, is_ours: bool = False) -> None:
-        self.client, self.queue, self.stop = client, Queue(client), stop
+        # For a command to answer or a job to end. Slurm's own MessageTimeout is 10 s.
+        self.patience = max(outage_patience, 12)
+        self.client = dataclasses.replace(client, timeout=self.patience)
+        self.queue, self.stop = Queue(self.client), stop
         self.users = 0
         self.taken_alone = False
         self.has_had_jobs = False

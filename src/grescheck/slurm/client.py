@@ -12,8 +12,6 @@ from dataclasses import dataclass, field
 
 from grescheck.errors import NoEvidence, UsageError
 
-COMMAND_TIMEOUT = 120
-
 # Inherited from a job or a profile, these change what a launcher asks for, a query prints or a task sees.
 _STEERS_SLURM = re.compile(
     r"(SLURMD?|SRUN|SBATCH|SALLOC|SQUEUE|SCONTROL|SCANCEL|SINFO|SACCT|SACCTMGR)_.*"
@@ -41,6 +39,7 @@ def clean_environment() -> dict[str, str]:
 class Client:
     environment: Mapping[str, str] = field(default_factory=clean_environment)
     prefix: tuple[str, ...] = ()  # the command that enters a sandbox
+    timeout: float = 120  # for any one command
 
     def command(self, arguments: Sequence[str]) -> list[str]:
         return [*self.prefix, *arguments]
@@ -50,7 +49,7 @@ class Client:
         return {**self.environment, "LC_ALL": "C", **(extra or {})}
 
     def run(
-        self, *arguments: str, input: str = "", extra: Mapping[str, str] | None = None, timeout: float = COMMAND_TIMEOUT
+        self, *arguments: str, input: str = "", extra: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[str]:
         try:
             # A session of its own keeps Ctrl-C from killing the very commands that clean up after it.
@@ -61,17 +60,17 @@ class Client:
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                timeout=timeout,
+                timeout=self.timeout,
                 start_new_session=True,
             )
         except FileNotFoundError as error:
             raise UsageError(f"{error.filename} is not on PATH; load the Slurm client commands first") from error
         except subprocess.TimeoutExpired as error:
-            raise NoEvidence(f"`{shlex.join(arguments)}` gave no answer in {timeout:g} s") from error
+            raise NoEvidence(f"`{shlex.join(arguments)}` gave no answer in {self.timeout:g} s") from error
 
-    def output(self, *arguments: str, timeout: float = COMMAND_TIMEOUT) -> str:
+    def output(self, *arguments: str) -> str:
         """What a query printed. One that fails proves nothing about the cluster."""
-        done = self.run(*arguments, timeout=timeout)
+        done = self.run(*arguments)
         if done.returncode:
             raise NoEvidence(f"`{shlex.join(arguments)}` failed: {(done.stderr or done.stdout).strip()}")
         return done.stdout

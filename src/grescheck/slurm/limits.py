@@ -57,7 +57,7 @@ def _associations(client: Client, cluster_name: str, columns: str) -> list[list[
 
 
 def _table(client: Client, *arguments: str) -> list[list[str]]:
-    text = client.output("sacctmgr", "--noheader", "--parsable2", "show", *arguments, timeout=30)
+    text = client.output("sacctmgr", "--noheader", "--parsable2", "show", *arguments)
     return [line.split("|") for line in text.splitlines()]
 
 

@@ -46,10 +46,10 @@ class Entry:
         return not self.is_over and self.state != "COMPLETING"
 
 
-def my_jobs(client: Client, *filters: str, timeout: float = 60) -> list[Entry]:
+def my_jobs(client: Client, *filters: str) -> list[Entry]:
     """The user's jobs that pass squeue's filters."""
     columns = f"--format={_MARK}|%A|%T|<%N>|<%j>|<%r>"
-    text = client.output("squeue", "--all", "--noheader", f"--user={user_name()}", columns, *filters, timeout=timeout)
+    text = client.output("squeue", "--all", "--noheader", f"--user={user_name()}", columns, *filters)
     entries = []
     for line in (line for line in text.splitlines() if line.startswith(_MARK)):
         match = parse_entry(line)
