@@ -4,6 +4,7 @@ from grescheck.checks import (
     MEMORY_TRACKED,
     SHARED_NODES,
     Feature,
+    Need,
     Request,
     cases,
     heterogeneous,
@@ -102,6 +103,7 @@ def test_a_steps_gres_beside_inherited_gpus_per_node(job):
 
 @spec("sbatch(1)", "--array")
 @needs(MEMORY_TRACKED)
+@needs(Need("it needs two GPUs", lambda scope: sum(node.gpu_count for node in scope.nodes) >= 2))
 @cases(launchers=["sbatch"], two_elements=Request(array="0-1", gpus=1, mem_per_gpu=190))
 def test_job_array(job):
     """Each element of an array gets GPUs and memory of its own."""

@@ -44,6 +44,9 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, kw_only=True):
     at_least: Amounts = Amounts()
     at_most: Amounts = Amounts()
 
+    def applies(self, launcher: str, partition: str) -> bool:
+        return launcher in self.launchers and self.partition in ("", partition)
+
 
 class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
     options: Options = ()
@@ -68,9 +71,16 @@ class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
         request, withheld = parse_options(words_of(self.options))
         return request.but(neutral=(*request.neutral, *request.unmodelled, *withheld), unmodelled=())
 
+    def sized(self, request: Request, launcher: str, partition: str) -> Request:
+        """Within the site's minimum and caps. A step inherits what was typed, so it could not start in a capped job."""
+        request = self.minimum.floor(request)
+        for rewrite in self.rewrites:
+            request = rewrite.at_most.cap(request) if rewrite.applies(launcher, partition) else request
+        return request
+
     def rewritten(self, request: Request, launcher: str, partition: str) -> Request:
         for rewrite in self.rewrites:
-            if launcher in rewrite.launchers and rewrite.partition in ("", partition):
+            if rewrite.applies(launcher, partition):
                 for name, value in rewrite.default.given().items():
                     rivals = MEMORY_OPTIONS if name in MEMORY_OPTIONS else _CPU_OPTIONS
                     if request.given().keys().isdisjoint(rivals) and (request.wants_gpus or "gpu" not in name):

@@ -98,11 +98,15 @@ class Scope:
     def confine(self, submission: Submission, as_typed: bool = False) -> Submission:
         """The submission with the run's partition, account and so on, and with what the site's policy demands."""
         additions = [self._additions(request, as_typed) for request in submission.requests]
-        floor = (lambda request: request) if as_typed else self.policy.minimum.floor
-        components = tuple(floor(line).over(extra) for line, extra in zip(submission.components, additions))
+
+        def sized(request: Request) -> Request:
+            partition = request.partition or self.partition.name
+            return request if as_typed else self.policy.sized(request, submission.launcher, partition)
+
+        components = tuple(sized(line).over(extra) for line, extra in zip(submission.components, additions))
         components = tuple(line.but(exclude=extra.exclude) for line, extra in zip(components, additions))
-        directives = tuple(map(floor, submission.directives))
-        return submission.but(components=components, directives=directives, environment=floor(submission.environment))
+        directives = tuple(map(sized, submission.directives))
+        return submission.but(components=components, directives=directives, environment=sized(submission.environment))
 
     def effective_requests(self, submission: Submission) -> tuple[Request, ...]:
         """What each component asks for, once the site's intended rewrites are made."""

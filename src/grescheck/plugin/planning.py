@@ -95,6 +95,11 @@ def _submission(launched: LaunchedCase, scope: Scope, expected: str) -> Submissi
     job = launched.case(scope) if callable(launched.case) else launched.case
     submission = scope.confine(as_submission(job).but(launcher=launched.launcher))
     requests = scope.effective_requests(submission)
+    typed = as_submission(job).requests
+    if expected == RUN and any(
+        (sent.mem_per_gpu or 0) < (each.mem_per_gpu or 0) for sent, each in zip(requests, typed)
+    ):
+        raise NotApplicable("the case is larger than the site's policy allows")
     admission = admit(requests, scope.cluster)
     cannot_run = admission.decision is Decision.MUST_BE_REFUSED
     if expected == REFUSAL and not cannot_run:

@@ -48,7 +48,7 @@ def nodes_to_sweep(target: Target) -> dict[str, Node]:
             chosen = target.scope.includes(node.name) if target.is_open else not listed or node.name in listed
             if chosen and node.gpu_count > (nodes[node.name].gpu_count if node.name in nodes else 0):
                 nodes[node.name] = node
-    return nodes
+    return {name: nodes[name] for name in hostlist.expand(hostlist.fold(nodes))}
 
 
 def description(config: pytest.Config) -> dict[str, str]:
