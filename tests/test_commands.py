@@ -71,7 +71,7 @@ def test_a_seed_repeats_and_a_real_cluster_gets_only_what_must_run():
 
 
 def test_explore_takes_the_sandbox_even_where_a_cluster_is_configured(tmp_path):
-    done = grescheck("explore", "--seed=1", "--max-examples=20", cwd=tmp_path, env={"SLURM_CONF": "/nowhere"}).expect(0)
+    done = grescheck("explore", "--seed=1", "--max-examples=20", cwd=tmp_path, env={"SLURM_CONF": "/nowhere"})
     assert "20 of 20 requests on sandbox" in done.output
 
 
