@@ -52,6 +52,15 @@ def where_it_applies(**options):
         ntasks=1, gpus_per_task=1, threads_per_core=1, mem_per_cpu=100, exclusive=True
     ),
     max_mem_per_cpu_ignores_mem=where_it_applies(ntasks=1, gres="gpu:1", mem=2000, partition="max_mem_cpu"),
+    per_socket_exclusive_takes_small_nodes=where_it_applies(
+        nodes=3, gpus_per_socket=2, sockets_per_node=2, exclusive=True
+    ),
+    overcommit_step_with_cpus_per_gpu=where_it_applies(gpus=3, cpus_per_gpu=3, overcommit=True),
+    exclusive_step_with_other_gres=where_it_applies(gres="gpu:3", exclusive=True),
+    typed_tasks_share_a_gpu=where_it_applies(ntasks_per_gpu=1, gres="gpu:v100:2"),
+    enforce_binding_strays=where_it_applies(nodes=3, ntasks_per_gpu=1, gpus=6, gres_flags="enforce-binding"),
+    node_range_refused=where_it_applies(nodes="2-3", ntasks_per_node=1, gpus=9),
+    step_lacks_whole_cores=where_it_applies(ntasks_per_node=3, gres="gpu:1", cpus_per_task=3),
 )
 def test_a_request_from_the_search(job):
     """The request is refused, or it runs with GPUs."""

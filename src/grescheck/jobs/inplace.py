@@ -22,10 +22,10 @@ from grescheck.slurm.jobrecord import parse_jobs
 
 PROMISE = "Running and pending jobs keep their GPUs and memory through an upgrade, finish, and give them back."
 KNOWN_LOSS = (
-    "Running jobs that named no GPU type keep their GPUs reserved, but their records and new steps show none. "
-    "Workaround: let such jobs finish first."
+    "Running jobs that named no GPU type lose their GPUs from their records and new steps, and the node does not get "
+    "those GPUs back when they end. Workaround: let such jobs finish before the upgrade."
 )
-_PATIENCE = 60
+_PATIENCE = 20
 # Releases came every nine months until 23.11, and have come every six since.
 _NINE_MONTHLY = tuple(map(Release.parse, ("19.05", "20.02", "20.11", "21.08", "22.05", "23.02", "23.11")))
 
@@ -103,7 +103,8 @@ def upgrade_in_place(
 
 def is_known_loss(old: Release, typed: bool, broken: Sequence[Claim]) -> bool:
     """Slurm 20.11 does not record the type of a GPU that was asked for without one, and later releases need it."""
-    return old < Release(21, 8) and not typed and all(" with GPU none " in claim.actual for claim in broken)
+    actuals = " ".join(claim.actual for claim in broken)
+    return old < Release(21, 8) and not typed and " with GPU none " in actuals and "lost" not in actuals
 
 
 def _jobs(client: Client) -> dict[int, Allocation]:

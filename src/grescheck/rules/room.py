@@ -133,6 +133,8 @@ class Fit:
         whole = request.exclusive or self.partition.over_subscribe == "exclusive"
         held_gpus = node.gpu_count if whole and gpus else gpus
         per_gpu = cpus_per_gpu(request, self.cluster, self.partition)
+        if per_gpu and task_cpus > (request.task_cpus or 1):
+            return False  # MaxMemPerCPU would set --cpus-per-task, which excludes --cpus-per-gpu
         if per_gpu and gpus and max(tasks * task_cpus, request.sockets_per_node or 0) > gpus * per_gpu:
             return False  # the manual does not say whether tasks may add to the CPUs that the GPUs bring
         usable = max(tasks * task_cpus, held_gpus * per_gpu)
