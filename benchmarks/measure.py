@@ -73,10 +73,12 @@ def full_suite(folder):
     ours, done = timed(lambda: grescheck("run", "--target=sandbox", cwd=folder).expect(0))
     commands = bare_commands(done.run)
     with running_cluster(folder, MIXED) as cluster:
-        serial, _ = timed(lambda: replay(commands, [cluster.client]))
+        sample = commands[::7]  # seven shares no factor with the three launchers
+        serial = timed(lambda: replay(sample, [cluster.client]))[0] * len(commands) / len(sample)
         bare, _ = timed(lambda: replay(commands, [cluster.client, *(cluster.sandbox.start_copy() for _ in range(11))]))
     print(
-        f"full suite: {ours:.1f} s; {len(commands)} of its jobs take {serial:.1f} s in turn and {bare:.1f} s "
+        f"full suite: {ours:.1f} s; {len(commands)} of its jobs take {serial:.1f} s in turn (by every "
+        f"seventh) and {bare:.1f} s "
         "12 at a time"
     )
     print(f"  {serial / ours:.1f} x as fast as serial (target 5); {ours / bare:.2f} x a bare replay (target 1.5)")
