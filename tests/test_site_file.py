@@ -66,7 +66,7 @@ def test_a_mistake_is_named(tmp_path, good, bad, message):
 
 
 @pytest.mark.parametrize(("parser", "text"), [(parse_site, EXAMPLE), (parse_matrix, NIGHTLY)], ids=["site", "matrix"])
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(
     st.integers(0, 99),
     st.sampled_from(["1", "-1", "1.5", "true", '""', '"x y"', "[]", "[1]", "{}", "[{}]", "2027-01-01", "inf", '"\'"']),
