@@ -107,13 +107,11 @@ class Flight:
         return self._job(dataclasses.replace(evidence, observations=job.evidence.observations))
 
     def end(self, how: str) -> None:
-        """By `success`, `failure`, `scancel` or `interrupt`, which is Ctrl-C twice."""
+        """By `success`, `failure`, `scancel` or `interrupt`, which is Ctrl-C until srun gives in."""
         if how == "scancel":
             self._lane.client.run("scancel", str(self.launch.job_id))
         elif how == "interrupt":
-            for _ in range(2):
-                self.launch.signal(signal.SIGINT)
-                self._lane.pause(0.1)
+            self.launch.signal(signal.SIGINT)
         else:
             self._lane.patiently(lambda: self.launch.release(fail=how == "failure"))
         deadline = time.monotonic() + self._lane.patience
@@ -121,6 +119,9 @@ class Flight:
         while self.launch.status is None and (how in ("success", "failure") or self.submission.launcher == "srun"):
             self._lane.pause(0)
             self.launch.poll(0.1)
+            if how == "interrupt":  # srun now and then takes the second for a first
+                self._lane.pause(0.1)
+                self.launch.signal(signal.SIGINT)
             if time.monotonic() > deadline:
                 raise NoEvidence(f"job {self.launch.job_id} did not end: {self._said()}")
         self.is_over = True
