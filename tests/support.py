@@ -132,6 +132,11 @@ class RunningCluster:
     def signal(self, name, pid_file):
         self.inside(f"kill -{name} $(cat {pid_file})")
 
+    def restart_controller(self, after=0):
+        self.sandbox.isolation.stop_daemons([self.files / "slurmctld.pid"])
+        time.sleep(after)
+        self.inside("slurmctld -D &")
+
 
 @contextlib.contextmanager
 def running_cluster(folder, layout=ELSEWHERE, release=None, **scripts):

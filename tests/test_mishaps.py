@@ -29,16 +29,34 @@ def test_a_passing_outage_is_waited_out_and_no_job_is_sent_twice(cluster, outage
     pid_file = cluster.files / "slurmctld.pid"
     with cluster.started("run", *MANY, "--queue-timeout=40") as process:
         eventually(lambda: has_finished_jobs(cluster))
-        cluster.signal("TERM" if outage == "restarted" else "STOP", pid_file)
-        time.sleep(3 if outage == "restarted" else 12)  # longer than MessageTimeout
-        cluster.inside("slurmctld -D &") if outage == "restarted" else cluster.signal("CONT", pid_file)
+        if outage == "restarted":
+            cluster.restart_controller(after=3)
+        else:
+            cluster.signal("STOP", pid_file)
+            time.sleep(12)  # longer than MessageTimeout
+            cluster.signal("CONT", pid_file)
         done = finished(process, cluster.folder)
     assert done.code in (0, 10), done.output
     assert_not_blamed(done)
-    assert list(done.verdicts().values()).count("inconclusive") <= 3  # at most those in flight
+    doubts = [each.reason for each in done.run.results if each.verdict == "inconclusive"]
+    # Those in flight, and those that Slurm itself got wrong while its nodes registered again.
+    assert len([reason for reason in doubts if "the controller restarted" not in reason]) <= 3, doubts
+    assert done.run.results[-2].verdict == "pass"
     names = list(cluster.jobs("-t", "all").values())
     assert len(names) == len(set(names))
     eventually(lambda: not cluster.jobs())
+
+
+def test_what_goes_wrong_across_a_restart_is_shown_but_not_blamed(tmp_path):
+    with running_cluster(tmp_path, task_prolog=slow_tasks(3) + "echo export CUDA_VISIBLE_DEVICES=\n") as cluster:
+        arguments = ("run", "-k", f"{THREE[1]} and srun")
+        with cluster.started(*arguments) as process:
+            eventually(lambda: cluster.client.output("squeue", "-h", "--steps"))
+            cluster.restart_controller(after=1)
+            [result, _] = finished(process, tmp_path).expect(10).run.results
+        assert "the controller restarted" in result.reason
+        assert "expected" in result.reason
+        cluster.grescheck(*arguments).expect(1)  # a restart before the run excuses nothing
 
 
 @pytest.mark.parametrize("pid_file", ["slurmctld.pid", "../munged.pid"])

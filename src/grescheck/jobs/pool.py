@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import threading
+import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -37,6 +38,8 @@ class Work:
     jobs: list[Job] = field(default_factory=list)
     error: BaseException | None = None
     bench: Bench | None = None
+    began: float = field(default_factory=time.time)
+    ended: float = field(default_factory=time.time)
 
 
 def minutes_of(submission: Submission, target: Target) -> int:
@@ -137,6 +140,7 @@ class Pool:
                     bench.flights.clear()
         except BaseException as error:  # the check that awaits this work raises it
             work.error = error
+        work.ended = time.time()
         return work
 
     def _one_job(self, submission: Submission, bench: Bench) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+import time
 from collections.abc import Generator
 from concurrent import futures
 from pathlib import Path
@@ -14,6 +15,7 @@ from grescheck.errors import ExitCode, GrescheckError, NoEvidence, NotApplicable
 from grescheck.jobs.cleanup import harm_done
 from grescheck.jobs.interrupts import uninterrupted
 from grescheck.jobs.pool import Pool, Work
+from grescheck.jobs.restarts import Restarts
 from grescheck.jobs.sweep import Sweep
 from grescheck.jobs.target import Target
 from grescheck.model.evidence import Outcome
@@ -26,7 +28,7 @@ from grescheck.plugin.reports import blank_result, explained, restate
 from grescheck.results import folder, pages, record
 from grescheck.results.compare import compare
 from grescheck.results.record import Result, Verdict
-from grescheck.results.verdicts import Assessor, BrokenClaims, known_defects
+from grescheck.results.verdicts import Assessor, BrokenClaims, in_doubt, known_defects
 from grescheck.rules.judge import judge
 from grescheck.rules.outcome import what_happened
 from grescheck.rules.registry import Claim
@@ -54,6 +56,7 @@ class Conductor:
         self._in_pool = False  # whether that check's body has run there already
         self._problem: GrescheckError | None = None
         self._inconclusive: list[str] = []
+        self._restarts = Restarts()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -113,6 +116,8 @@ class Conductor:
         report = yield
         if self.recorder and (call.when == "call" or (call.when == "setup" and call.excinfo)):
             result = self.assessor.assess(blank_result(item), self.work.jobs, explained(call.excinfo))
+            if self.work.bench:
+                result = self._unless_restarted(result, self.work.began, self.work.ended)
             self.recorder.add(result, self.work.bench, planning.parameters(item).get("swept_node", ""))
             self._inconclusive += [item.nodeid] * (result.verdict is Verdict.INCONCLUSIVE)
             restate(report, result, item)
@@ -185,9 +190,15 @@ class Conductor:
             pool.close()
         self.recorder.run.notes += [pool.left_behind] * bool(pool.left_behind)
         if look_at_nodes and pool.jobs_sent:
-            result = self.assessor.assess(AFTERMATH, [], _aftermath(pool))
+            result = self._unless_restarted(self.assessor.assess(AFTERMATH, [], _aftermath(pool)), 0, time.time())
             self.recorder.add(result)
             self.console.aftermath = result
+
+    def _unless_restarted(self, result: Result, began: float, ended: float) -> Result:
+        if result.verdict is not Verdict.FAIL or self.target.is_sandbox:
+            return result
+        restart = self._restarts.disturbing(self.target.lanes.all[0], began, ended)
+        return in_doubt(result, restart) if restart else result
 
     def _conclude(self, recorder: Recorder, status: int) -> int:
         recorder.run.notes += [str(self._problem)] * bool(self._problem)

@@ -143,6 +143,16 @@ class Assessor:
         )
 
 
+def in_doubt(failure: Result, cause: str) -> Result:
+    """A failure that something other than the arithmetic may have caused."""
+    seen = "; ".join(
+        f"expected {each.expected}, got {each.actual}" + f" on {each.node}" * bool(each.node)
+        for each in failure.findings
+    )
+    reason = f"{cause}, which can explain this; run it again: {seen}"
+    return replace(failure, verdict=Verdict.INCONCLUSIVE, reason=reason, findings=())
+
+
 def raw_evidence(job: Job) -> str:
     lines = [allocation.raw for allocation in job.evidence.allocations]
     steps = [("", step) for step in job.evidence.own_steps] + [

@@ -68,9 +68,9 @@ class Client:
         except subprocess.TimeoutExpired as error:
             raise NoEvidence(f"`{shlex.join(arguments)}` gave no answer in {self.timeout:g} s") from error
 
-    def output(self, *arguments: str) -> str:
+    def output(self, *arguments: str, extra: Mapping[str, str] | None = None) -> str:
         """What a query printed. One that fails proves nothing about the cluster."""
-        done = self.run(*arguments)
+        done = self.run(*arguments, extra=extra)
         if done.returncode:
             raise NoEvidence(f"`{shlex.join(arguments)}` failed: {(done.stderr or done.stdout).strip()}")
         return done.stdout

@@ -52,6 +52,13 @@ def discover_nodes(client: Client, name: str = "") -> tuple[Node, ...]:
     return parse_nodes(text)
 
 
+def controller_started(client: Client) -> int:
+    """In seconds since 1970. From 23.11, `scontrol reconfigure` starts it anew too."""
+    text = client.output("scontrol", "show", "config", extra={"SLURM_TIME_FORMAT": "%s"})
+    with understanding("scontrol show config", text):
+        return int(parse_config(text)["BOOT_TIME"])
+
+
 def not_modelled(client: Client) -> list[str]:
     """The settings in use that can change what a job gets, and that a site file has no key for."""
     config = parse_config(client.output("scontrol", "show", "config"))
