@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from grescheck.errors import UsageError
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Defaults, Node, Partition
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU
 from grescheck.model.release import Release
 from grescheck.model.site import Site
+from grescheck.sandbox.cgroups import is_v2
 from grescheck.sandbox.installation import Installation
 from grescheck.slurm.client import user_name
 
@@ -73,8 +75,11 @@ class Configuration:
         settings = self.layout.settings
         if not self.enforces:
             return "CgroupPlugin=disabled\n" if self.installation.release >= Release(24, 5) else ""
+        if is_v2() and self.installation.release < Release(22, 5):
+            raise UsageError("this host has cgroup v2, which Slurm supports from 22.05")
         values: dict[str, object] = {
-            "CgroupPlugin": self.installation.release >= Release(21, 8) and "cgroup/v1",
+            "CgroupPlugin": self.installation.release >= Release(21, 8) and f"cgroup/v{2 if is_v2() else 1}",
+            "IgnoreSystemd": is_v2() and "yes",
             "ConstrainDevices": "yes" if settings.constrain_devices else "no",
             "ConstrainRAMSpace": "yes" if settings.constrain_ram_space else "no",
             "AllowedRAMSpace": settings.allowed_ram_space,

@@ -29,9 +29,9 @@ def twin_of(site: Site) -> Site:
         notes.append(f"the job_submit plugins {', '.join(plugins)}; a job_submit.lua can be named under [scripts]")
     if settings.constrain_devices or settings.constrain_ram_space:
         if site.sandbox.enforce:
-            enforcement.check_host()
+            enforcement.prepare_host()
         else:
-            notes.append("cgroup constraints; with root and cgroup v1, set enforce = true under [sandbox]")
+            notes.append("cgroup constraints; with root, set enforce = true under [sandbox]")
             settings = replace(settings, constrain_devices=False, constrain_ram_space=False)
     if settings.preempt_type:
         notes.append("preemption")
