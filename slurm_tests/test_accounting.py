@@ -12,6 +12,7 @@ from grescheck.checks import (
     Submission,
     TurnedAway,
     cases,
+    count_of,
     needs,
     scenario,
     spec,
@@ -44,6 +45,21 @@ def test_gpus_are_accounted(job):
     assert job.evidence.observations["sacct"].tres.get("gres/gpu") == str(job.allocation.gpu_count)
 
 
+def mps_node(scope):
+    if "gres/mps" not in scope.cluster.settings.accounting_storage_tres.split(","):
+        raise NotApplicable("AccountingStorageTRES lacks gres/mps")
+    return scope.node_with_gres("mps")
+
+
+@spec("slurm.conf(5)", "AccountingStorageTRES")
+@needs(SHARED_NODES)
+@cases(a_share=lambda scope: Submission((Request(nodelist=mps_node(scope).name, gres="mps:30"),), observe=True))
+def test_mps_is_accounted(job):
+    """scontrol and sacct both show the job's share of a GPU as gres/mps."""
+    assert job.allocation.tres_count("gres/mps") == 30
+    assert job.evidence.observations["sacct"].tres.get("gres/mps") == "30"
+
+
 def billed_partition(scope):
     if "gres/gpu" not in scope.partition.tres_billing_weights:
         raise NotApplicable("the partition's TRESBillingWeights do not weigh GPUs")
@@ -57,16 +73,14 @@ def test_billing(job):
     assert "billing" in job.allocation.tres
 
 
-def limited(scope, kind, limit):
+def limited(scope, kind, limit, capacity):
     """The option that puts a job under a QOS or an account with that limit, and the limit."""
     option = {"qos": "qos", "accounts": "account"}[kind]
     for each in getattr(scope.cluster, kind):
         # On a real cluster we spend only the account or QOS that the run was given.
-        if 0 < getattr(each, limit) < scope.widest.gpu_count and (
-            scope.sandbox or each.name == getattr(scope.submit, option)
-        ):
+        if 0 < getattr(each, limit) < capacity and (scope.sandbox or each.name == getattr(scope.submit, option)):
             return {option: each.name}, getattr(each, limit)
-    raise NotApplicable(f"the run's {option} has no {limit} below a node's GPUs")
+    raise NotApplicable(f"the run's {option} has no {limit} below {capacity}")
 
 
 def is_held_back(bench, request):
@@ -83,7 +97,7 @@ def is_held_back(bench, request):
 @scenario(jobs=2)
 def test_gpus_per_job_are_limited(bench, kind):
     """A job at a QOS's or an association's limit of GPUs runs, and one with a GPU more does not."""
-    under, most = limited(bench.scope, kind, "max_gpus_per_job")
+    under, most = limited(bench.scope, kind, "max_gpus_per_job", bench.scope.widest.gpu_count)
     bench.start(Request(nodes=1, gpus=most, **under)).end()
     assert is_held_back(bench, Request(nodes=1, gpus=most + 1, **under))
 
@@ -94,7 +108,19 @@ def test_gpus_per_job_are_limited(bench, kind):
 @scenario(jobs=8, launchers=["srun", "sbatch"])
 def test_gpus_at_once_are_limited(bench, kind):
     """Jobs run until they hold a QOS's or an association's limit of GPUs, and the next one waits."""
-    under, most = limited(bench.scope, kind, "max_gpus_at_once")
+    under, most = limited(bench.scope, kind, "max_gpus_at_once", bench.scope.widest.gpu_count)
     for _ in range(most):
         bench.start(Request(gpus=1, mem=200, **under))
     assert is_held_back(bench, Request(gpus=1, mem=200, **under))
+
+
+@spec("sacctmgr(1)", "MaxTRESPerJob")
+@needs(LIMITS_ENFORCED, SHARED_NODES)
+@pytest.mark.parametrize("kind", ["qos", "accounts"])
+@scenario(jobs=2, launchers=["srun", "sbatch"])
+def test_mps_per_job_is_limited(bench, kind):
+    """A job at a QOS's or an association's limit of MPS runs, and one with a share more does not."""
+    node = mps_node(bench.scope)
+    under, most = limited(bench.scope, kind, "max_mps_per_job", count_of(node.resources, "mps") // node.gpu_count)
+    bench.start(Request(nodelist=node.name, gres=f"mps:{most}", **under)).end()
+    assert is_held_back(bench, Request(nodelist=node.name, gres=f"mps:{most + 1}", **under))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 from typing import Callable
 
@@ -9,11 +10,13 @@ from grescheck.errors import NoEvidence, NotApplicable
 from grescheck.jobs.flight import Flight
 from grescheck.jobs.lanes import Lane
 from grescheck.model.cluster import Node
+from grescheck.model.evidence import Allocation
 from grescheck.model.job import Job
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission, as_submission
 from grescheck.slurm.discovery import discover_nodes
+from grescheck.slurm.jobrecord import show_job
 from grescheck.slurm.queue import my_jobs
 
 _TINY_MEMORY = 100
@@ -29,6 +32,15 @@ class Handle:
         """Until a pending job has started."""
         self.job = self._bench.note(self._flight.wait(alone=self._bench.active_jobs == 1))
         return self.job
+
+    def shrink_to(self, node: str) -> Allocation:
+        """Gives up the job's other nodes, and returns its record after that."""
+        client, job_id = self._bench.lane.client, self.job.allocation.job_id
+        update = ("scontrol", "update", f"JobId={job_id}", f"NodeList={node}")
+        # scontrol leaves scripts for the job's variables in its working directory.
+        with tempfile.TemporaryDirectory(prefix="grescheck-") as folder:
+            client.output("sh", "-c", 'cd "$0" && exec "$@"', folder, *update)
+        return self._bench.lane.patiently(lambda: show_job(client, job_id))[0]
 
     def end(self, how: str = "success") -> None:
         """By `success`, `failure`, `scancel` or `interrupt`. Returns once the job has left the queue."""

@@ -180,6 +180,7 @@ class GpuLimit(Struct, frozen=True, omit_defaults=True, kw_only=True):
     name: Name
     max_gpus_per_job: Count = 0
     max_gpus_at_once: Count = 0  # a QOS's MaxTRESPerUser, an association's GrpTRES
+    max_mps_per_job: Count = 0
 
 
 class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True):

@@ -6,7 +6,7 @@ import math
 import re
 
 from grescheck.model.evidence import NodeGrant
-from grescheck.model.gres import count_of, parse_tres
+from grescheck.model.gres import SHARES_OF_A_GPU, count_of, parse_tres
 from grescheck.model.job import Job, Part
 from grescheck.model.units import parse_memory
 from grescheck.rules.registry import Claims, between, exactly, job_rule, listed, rule
@@ -21,7 +21,9 @@ def gres(part: Part) -> Claims:
     for name in tracked:
         kind, _, type_name = name.removeprefix("gres/").partition(":")
         # A record that drops the types cannot vouch for a typed count.
-        if kind in ("gpu", "shard") and not (type_name and any(item.name == kind and not item.type for item in held)):
+        if kind in ("gpu", *SHARES_OF_A_GPU) and not (
+            type_name and any(item.name == kind and not item.type for item in held)
+        ):
             count = sum(
                 item.count for item in held if item.name == kind and type_name in ("", (item.type or "").lower())
             )

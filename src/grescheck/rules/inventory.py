@@ -57,7 +57,7 @@ def setting_differences(declared: Cluster, found: Cluster) -> Iterator[Claim]:
     for kind in ("qos", "accounts"):
         actual = {limit.name: limit for limit in getattr(found, kind)}
         for limit in getattr(declared, kind):
-            for key in ("max_gpus_per_job", "max_gpus_at_once"):
+            for key in ("max_gpus_per_job", "max_gpus_at_once", "max_mps_per_job"):
                 yield from _difference(
                     f"{kind} {limit.name}: {key}", getattr(limit, key), getattr(actual.get(limit.name), key, 0)
                 )

@@ -107,8 +107,15 @@ def _add_user(configuration: Configuration, client: Client, account: str, *limit
 
 
 def _limits(limit: GpuLimit, per_job: str, at_once: str) -> list[str]:
-    counts = {per_job: limit.max_gpus_per_job, at_once: limit.max_gpus_at_once}
-    return [f"{name}=gres/gpu={count}" for name, count in counts.items() if count]
+    counts = {
+        per_job: {"gpu": limit.max_gpus_per_job, "mps": limit.max_mps_per_job},
+        at_once: {"gpu": limit.max_gpus_at_once},
+    }
+    return [
+        f"{name}={','.join(f'gres/{gres}={count}' for gres, count in most.items() if count)}"
+        for name, most in counts.items()
+        if any(most.values())
+    ]
 
 
 def _change(client: Client, *arguments: str) -> None:

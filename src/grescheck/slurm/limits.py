@@ -64,7 +64,16 @@ def _table(client: Client, *arguments: str) -> list[list[str]]:
 def _limits(rows: list[list[str]]) -> tuple[GpuLimit, ...]:
     found = {}
     for name, per_job, at_once, *_ in rows:
-        counts = [int(parse_tres(tres).get("gres/gpu", 0)) for tres in (per_job, at_once)]
-        if any(counts):
-            found[name] = GpuLimit(name=name, max_gpus_per_job=counts[0], max_gpus_at_once=counts[1])
+        limit = GpuLimit(
+            name=name,
+            max_gpus_per_job=_count(per_job, "gpu"),
+            max_gpus_at_once=_count(at_once, "gpu"),
+            max_mps_per_job=_count(per_job, "mps"),
+        )
+        if limit != GpuLimit(name=name):
+            found[name] = limit
     return tuple(found.values())
+
+
+def _count(tres: str, gres: str) -> int:
+    return int(parse_tres(tres).get(f"gres/{gres}", 0))
