@@ -137,6 +137,13 @@ class RunningCluster:
         time.sleep(after)
         self.inside("slurmctld -D &")
 
+    def reconfigure(self, lines):
+        """Adds to slurm.conf what no layout can say."""
+        conf = self.files / "slurm.conf"
+        conf.write_text(f"{conf.read_text().replace('PreemptMode=off', '')}{lines}\n")
+        self.restart_controller()
+        eventually(lambda: set(self.client.run("sinfo", "-h", "-o", "%t").stdout.split()) == {"idle"})
+
 
 @contextlib.contextmanager
 def running_cluster(folder, layout=ELSEWHERE, release=None, **scripts):

@@ -1,18 +1,24 @@
 """grescheck as a guest on a cluster that it did not start."""
 
+import pwd
 import signal
 import stat
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 from support import ELSEWHERE, eventually, finished, grescheck, job_submit, running_cluster
 
 from grescheck.results.record import Verdict
+from grescheck.slurm.discovery import personal_defaults
 
 SMALL = ("-k", "test_with_one_gpu and not per_node and not per_task and 123M")
 TWO_PARTITIONS = (
     ELSEWHERE.replace("default = true", 'nodes = "gpu-a[07-08]"') + '[[partitions]]\nname = "other"\nnodes = "big1"\n'
+)
+WITH_A_DATABASE = ELSEWHERE.replace(
+    "[settings]", '[settings]\naccounting = true\naccounting_storage_enforce = "limits,qos"'
 )
 
 
@@ -106,15 +112,51 @@ def test_on_a_busy_cluster_what_fits_passes_and_the_rest_is_inconclusive(cluster
     }
 
 
-def test_it_will_not_preempt(cluster):
-    conf = cluster.files / "slurm.conf"
-    extra = "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=scavenge Nodes=big1 PriorityTier=0\n"
-    conf.write_text(conf.read_text().replace("PreemptMode=off", "") + extra)
-    cluster.signal("KILL", cluster.files / "slurmctld.pid")
-    cluster.inside("slurmctld -D &")
-    eventually(lambda: "scavenge" in cluster.client.run("sinfo").stdout)
-    assert "may preempt those in scavenge" in cluster.grescheck("run", *SMALL).expect(4).output
+@pytest.mark.parametrize(
+    ("lines", "partition", "says"),
+    [
+        (
+            "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=scavenge Nodes=big1 PriorityTier=0",
+            "accel",
+            "may preempt those in scavenge",
+        ),
+        ("PreemptMode=gang\nPartitionName=turns Nodes=big1 OverSubscribe=FORCE:2", "turns", "take turns with others"),
+    ],
+    ids=["by_partition", "gang"],
+)
+def test_it_will_not_preempt(cluster, lines, partition, says):
+    cluster.reconfigure(lines)
+    assert says in cluster.grescheck("run", f"--partition={partition}", *SMALL).expect(4).output
     assert cluster.jobs("-t", "all") == {}
+
+
+def test_it_will_not_preempt_by_qos_however_that_is_named(tmp_path):
+    with running_cluster(tmp_path, WITH_A_DATABASE, "24.11") as cluster:
+        cluster.slurm("sacctmgr", "-i", "add", "qos", "urgent", "Preempt=normal")
+        cluster.reconfigure("PreemptType=preempt/qos\nPreemptMode=cancel")
+        for qos, says in (("URGENT", "may preempt"), ("normal,urgent", "may preempt"), ("hidden", "no QOS hidden")):
+            assert says in cluster.grescheck("run", f"--qos={qos}", *SMALL).expect(4).output
+        assert cluster.jobs("-t", "all") == {}
+        cluster.grescheck("run", *SMALL).expect(0)
+        cluster.reconfigure("PreemptMode=cancel,within\nPartitionName=own Nodes=big1 PreemptMode=cancel")
+        assert "the same QOS" in cluster.grescheck("run", "--partition=own", *SMALL).expect(4).output
+
+
+def test_a_plugin_cannot_route_our_jobs_elsewhere(tmp_path):
+    layout = ELSEWHERE + '[[partitions]]\nname = "urgent"\n'
+    with running_cluster(
+        tmp_path, layout, job_submit=job_submit('job.partition = job.partition or "urgent"')
+    ) as cluster:
+        cluster.grescheck("run", *SMALL).expect(0)
+        assert set(cluster.slurm("squeue", "-h", "-t", "all", "-o", "%P").split()) == {"accel"}
+
+
+def test_in_a_federation_jobs_name_their_cluster(tmp_path):
+    with running_cluster(tmp_path, WITH_A_DATABASE, "24.11") as cluster:
+        cluster.slurm("sacctmgr", "-i", "add", "federation", "both", "clusters=elsewhere")
+        eventually(lambda: "both" in cluster.slurm("scontrol", "show", "federation"))
+        jobs = [job for result in cluster.grescheck("run", *SMALL).expect(0).run.results for job in result.jobs]
+    assert ["--clusters=elsewhere" in job.request for job in jobs] == [True] * 3
 
 
 def test_a_request_that_crashes_the_controller_is_never_sent(tmp_path):
@@ -126,8 +168,7 @@ def test_a_request_that_crashes_the_controller_is_never_sent(tmp_path):
 
 
 def test_a_submit_limit_is_back_pressure(tmp_path):
-    layout = ELSEWHERE.replace("[settings]", '[settings]\naccounting = true\naccounting_storage_enforce = "limits,qos"')
-    with running_cluster(tmp_path, layout, "24.11") as cluster:
+    with running_cluster(tmp_path, WITH_A_DATABASE, "24.11") as cluster:
         cluster.slurm("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=1")
         theirs = cluster.occupy("--mem=100")
         eventually(lambda: "MaxSubmit" in cluster.client.run("sbatch", "--test-only", "--wrap=true").stderr)
@@ -217,3 +258,15 @@ def test_the_vendors_tool_is_compared(cluster):
     path = f"{cluster.folder}:{cluster.client.environment['PATH']}"
     done = cluster.grescheck("run", "-m", "sweep", env={"PATH": path}).expect(1)
     assert [node.name for node in done.run.coverage if not node.is_complete] == ["big1"]
+
+
+def test_personal_default_options_are_noticed(cluster, monkeypatch):
+    file = cluster.folder / ".slurm/defaults"
+    file.parent.mkdir()
+    file.write_text("qos=urgent\n")
+    monkeypatch.setattr(pwd, "getpwnam", lambda _: SimpleNamespace(pw_dir=cluster.folder))
+    assert personal_defaults(cluster.client) is None
+    cluster.reconfigure("CliFilterPlugins=user_defaults")
+    assert personal_defaults(cluster.client) == file
+    file.write_text("# qos=urgent\n\n")
+    assert personal_defaults(cluster.client) is None

@@ -38,6 +38,10 @@ class NoEvidence(GrescheckError):
     exit_code = ExitCode.INCONCLUSIVE
 
 
+class NoAnswer(NoEvidence):
+    """A command timed out."""
+
+
 class NotApplicable(GrescheckError):
     """The cluster lacks what a case needs."""
 

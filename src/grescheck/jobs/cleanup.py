@@ -52,16 +52,16 @@ def harm_done(lane: Lane, scope: Scope, nodes_used: set[str], is_ours: Callable[
         if earlier and node.name in nodes_used:
             if earlier.in_service and not node.in_service:
                 by_itself = "not_responding" in node.state or re.search("Not responding|rebooted", node.reason)
-                by_a_job = scope.whole_cluster or _SET_BY_A_JOB.search(node.reason)
+                had_company = earlier.used_cpus or node.used_cpus
+                by_a_job = scope.whole_cluster or (_SET_BY_A_JOB.search(node.reason) and not had_company)
                 yield Harm(
                     node.name,
                     f"it is {node.state}: {node.reason or 'no reason given'}",
                     bool(by_a_job and not by_itself),
                 )
             elif _holds_for_no_job(node) and not _holds_for_no_job(earlier):
-                yield Harm(
-                    node.name, f"it is idle and still holds {node.used_memory}M and {node.used_gres or 'no GRES'}", True
-                )
+                held = f"it is idle and still holds {node.used_memory}M and {node.used_gres or 'no GRES'}"
+                yield Harm(node.name, held, scope.whole_cluster)  # so does a node with somebody's suspended job
 
 
 def _holds_for_no_job(node: Node) -> bool:

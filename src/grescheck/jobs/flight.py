@@ -109,7 +109,7 @@ class Flight:
     def end(self, how: str) -> None:
         """By `success`, `failure`, `scancel` or `interrupt`, which is Ctrl-C until srun gives in."""
         if how == "scancel":
-            self._lane.client.run("scancel", str(self.launch.job_id))
+            self._lane.client.run("scancel", f"--user={user_name()}", str(self.launch.job_id))
         elif how == "interrupt":
             self.launch.signal(signal.SIGINT)
         else:
@@ -200,10 +200,13 @@ class Flight:
         if messages.POLICY.search(said):
             self.is_over = True
             raise TurnedAway(f"the site turned the job away: {said}")
-        started = [entry for entry in self._entries(0) if entry.nodes] if self.submission.launcher != "sbatch" else []
+        entries = self._entries(0) if self.submission.launcher != "sbatch" else []
+        started = [entry for entry in entries if entry.nodes or entry.state == "COMPLETING"]  # which may list no node
         self.is_over = (self.launch.status or 0) >= 0
         if started:
             return self._explain_early_end(min(started, key=lambda entry: entry.job_id))
+        if messages.WAS_ALLOCATED.search(said):
+            raise NoEvidence(f"the job was allocated, but its record is gone: {said}")
         if messages.DISTURBANCE.search(said) or not self.is_over or not self.launch.status:
             raise NoEvidence(f"the job was ended before it ran: {said}")
         return Evidence(Outcome.REFUSED, messages=said)

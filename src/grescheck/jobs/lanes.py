@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Callable, TypeVar
 
-from grescheck.errors import NoEvidence
+from grescheck.errors import NoAnswer, NoEvidence
 from grescheck.model.cluster import Node
 from grescheck.slurm import messages
 from grescheck.slurm.client import Client
@@ -65,7 +65,7 @@ class Lane:
             try:
                 answer = query()
             except NoEvidence as error:
-                if not (messages.OUTAGE.search(str(error)) or "gave no answer" in str(error)):
+                if not (messages.OUTAGE.search(str(error)) or isinstance(error, NoAnswer)):
                     raise
                 self._down_since, self._last_error = self._down_since or time.monotonic(), str(error)
                 # Nothing listens on its port. A controller that is merely slow times out instead.

@@ -26,6 +26,7 @@ from grescheck.model.submission import Submission
 from grescheck.rules.admission import Decision, admit
 from grescheck.rules.hazards import hazard
 from grescheck.rules.outcome import what_happened
+from grescheck.slurm.discovery import personal_defaults
 from grescheck.slurm.launchers import Ticket
 
 JOB_MINUTES = 5
@@ -52,6 +53,8 @@ class Pool:
     def __init__(self, target: Target) -> None:
         if risk := target.preemption_risk(target.scope.partition.name):
             raise UsageError(risk)
+        if not target.is_sandbox and (file := personal_defaults(target.client)):
+            raise UsageError(f"no job was sent, because {file} would add options to each. Move it aside for the run.")
         target.stop.clear()
         self.target, self.scope = target, target.scope
         self.ledger = Ledger(self.scope.cluster.name, target.sandbox.folder / "runs" if target.sandbox else None)
@@ -169,7 +172,8 @@ class Pool:
                     raise NoEvidence(risk)
         sandbox, queue_timeout = self.target.is_sandbox, self.target.queue_timeout
         patience = 5 if sandbox else 30
-        ticket = Ticket(self.ledger.next_name(), minutes_of(submission, self.target), patience, self.ledger.folder)
+        minutes = minutes_of(submission, self.target)
+        ticket = Ticket(self.ledger.next_name(), self.scope.cluster.name, minutes, patience, self.ledger.folder)
         steps = len(submission.components) + len(submission.steps)
         running = max(queue_timeout, 10) + patience * steps + submission.payload_timeout
         self.jobs_sent += 1

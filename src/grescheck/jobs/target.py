@@ -26,8 +26,8 @@ from grescheck.sandbox.daemons import Sandbox
 from grescheck.sandbox.installation import check_choice, find_installation
 from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout, load_site
 from grescheck.slurm.client import Client
-from grescheck.slurm.discovery import discover, reservation_nodes
-from grescheck.slurm.limits import preemption_risk
+from grescheck.slurm.discovery import discover, is_federated, reservation_nodes
+from grescheck.slurm.preemption import preemption_risk
 
 _CONFIGURATION_FILES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
 _NOT_CONFIGURED = re.compile(
@@ -172,6 +172,7 @@ class Target:
             reservation_nodes(self.client, submit.reservation) if submit.reservation else frozenset(),
             sandbox=self.is_sandbox,
             whole_cluster=self.is_sandbox or self.options.whole_cluster,
+            federated=cluster.settings.accounting and not self.is_sandbox and is_federated(self.client),
         )
 
 

@@ -31,6 +31,7 @@ class Scope:
     reservation_nodes: frozenset[str] = frozenset()
     sandbox: bool = False
     whole_cluster: bool = False  # we may take whole nodes, and count on having the cluster to ourselves
+    federated: bool = False
 
     @functools.cached_property
     def _listed(self) -> frozenset[str]:
@@ -123,8 +124,11 @@ class Scope:
         added.update(
             {name: value for name in ("account", "qos", "reservation") if (value := getattr(self.submit, name))}
         )
-        if self.submit.partition or not self.partition.default:
+        # A site's plugin may route a job that names no partition to one where it preempts.
+        if self.submit.partition or not (self.partition.default and self.sandbox):
             added["partition"] = self.partition.name
+        if self.federated:
+            added["neutral"] = (*added.get("neutral", ()), f"--clusters={self.cluster.name}")
         if not request.given().keys().isdisjoint(MEMORY_OPTIONS):
             added = {name: value for name, value in added.items() if name not in MEMORY_OPTIONS}
         elif partition and not (as_typed or self.whole_cluster or self._has_default_memory(partition, request)):
@@ -140,8 +144,11 @@ class Scope:
         @functools.cache
         def of(name: str) -> frozenset[str]:
             partition = self.cluster.partition(name)
-            members = self.cluster.nodes_of(partition) if partition else ()
-            return frozenset(node.name for node in members if not self.may_use(node))
+            known = self.cluster.nodes_by_name  # before 23.02, cloud nodes that are off are hidden
+            members = hostlist.expand(partition.nodes) if partition else ()
+            return frozenset(
+                each for each in members if not (self.may_use(known[each]) if each in known else self.includes(each))
+            )
 
         return of
 

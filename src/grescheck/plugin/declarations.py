@@ -109,5 +109,9 @@ GPUS_ACCOUNTED = Need(
     "AccountingStorageTRES lacks gres/gpu",
     lambda scope: "gres/gpu" in scope.cluster.settings.accounting_storage_tres.split(","),
 )
-DEVICES_CONSTRAINED = Need("cgroups do not constrain devices", lambda scope: scope.cluster.settings.constrain_devices)
-MEMORY_CONSTRAINED = Need("cgroups do not constrain memory", lambda scope: scope.cluster.settings.constrain_ram_space)
+DEVICES_CONSTRAINED = Need(
+    "the controller's cgroup.conf does not constrain devices", lambda scope: scope.cluster.settings.constrain_devices
+)
+MEMORY_CONSTRAINED = Need(
+    "the controller's cgroup.conf does not constrain memory", lambda scope: scope.cluster.settings.constrain_ram_space
+)

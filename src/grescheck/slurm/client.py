@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from grescheck.errors import NoEvidence, UsageError
+from grescheck.errors import NoAnswer, NoEvidence, UsageError
 
 # Inherited from a job or a profile, these change what a launcher asks for, a query prints or a task sees.
 _STEERS_SLURM = re.compile(
@@ -66,7 +66,7 @@ class Client:
         except FileNotFoundError as error:
             raise UsageError(f"{error.filename} is not on PATH; load the Slurm client commands first") from error
         except subprocess.TimeoutExpired as error:
-            raise NoEvidence(f"`{shlex.join(arguments)}` gave no answer in {self.timeout:g} s") from error
+            raise NoAnswer(f"`{shlex.join(arguments)}` gave no answer in {self.timeout:g} s") from error
 
     def output(self, *arguments: str, extra: Mapping[str, str] | None = None) -> str:
         """What a query printed. One that fails proves nothing about the cluster."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import pwd
 import re
+from pathlib import Path
 from typing import Any
 
 from grescheck.errors import NoEvidence, UsageError
@@ -10,7 +12,7 @@ from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Node, Partition, Settings
 from grescheck.model.gres import parse_gres, parse_tres
 from grescheck.model.release import Release
-from grescheck.slurm.client import Client
+from grescheck.slurm.client import Client, user_name
 from grescheck.slurm.fields import fields_of, pairs, records, understanding
 from grescheck.slurm.limits import discover_limits
 
@@ -57,6 +59,21 @@ def controller_started(client: Client) -> int:
     text = client.output("scontrol", "show", "config", extra={"SLURM_TIME_FORMAT": "%s"})
     with understanding("scontrol show config", text):
         return int(parse_config(text)["BOOT_TIME"])
+
+
+def is_federated(client: Client) -> bool:
+    return "Federation:" in client.output("scontrol", "show", "federation")
+
+
+def personal_defaults(client: Client) -> Path | None:
+    """The user's file of options that cli_filter/user_defaults adds to every job, if it has any."""
+    file = Path(pwd.getpwnam(user_name()).pw_dir, ".slurm/defaults")
+    try:
+        has_options = re.search(rb"^\s*[^#\s]", file.read_bytes(), re.MULTILINE)
+    except OSError:
+        return None
+    config = parse_config(client.output("scontrol", "show", "config")) if has_options else {}
+    return file if "user_defaults" in config.get("CliFilterPlugins", "") else None
 
 
 def not_modelled(client: Client) -> list[str]:

@@ -17,7 +17,7 @@ from grescheck.errors import NoEvidence, UsageError
 from grescheck.model.submission import Submission
 from grescheck.model.units import parse_indexes
 from grescheck.slurm import probe, scripts
-from grescheck.slurm.client import Client
+from grescheck.slurm.client import Client, user_name
 
 # A step that takes nothing from the job's own.
 _BESIDE_THE_JOB = ("--overlap", "--immediate=5", "--gres=none", "--mem=0", "-N1", "-n1", "--chdir=/")
@@ -28,6 +28,7 @@ class Ticket:
     """What identifies and bounds one job."""
 
     name: str
+    cluster_name: str
     minutes: int
     step_patience: int
     folder: Path  # for a batch job's report; the nodes may or may not share it
@@ -172,7 +173,11 @@ class BatchLaunch(Launch):
             self.output, self.status = f"Socket timed out: {error}", 1
             return
         self.output = done.stderr + done.stdout
-        accepted = re.search(r"^(\d+)(?:;\S+)?$", done.stdout, re.MULTILINE)
+        accepted = re.search(r"^(\d+)(?:;(\S+))?$", done.stdout, re.MULTILINE)
+        if accepted and accepted[2] and accepted[2].lower() != self.ticket.cluster_name.lower():
+            # Here, that id is somebody else's job.
+            self.client.run("scancel", f"--clusters={accepted[2]}", f"--user={user_name()}", accepted[1])
+            raise NoEvidence(f"the site sent the job to cluster {accepted[2]}, so we cancelled it there")
         if accepted and not done.returncode:
             self._id, self.output = int(accepted[1]), done.stderr
         else:

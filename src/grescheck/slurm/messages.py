@@ -21,9 +21,17 @@ OUTAGE = _any_of(
     "Controller is in standby",
     "Unexpected missing socket",
     "Header lengths are longer",
+    "rate limit exceeded",
+    "backup controller in standby mode",
+    "Unexpected message received",
+    "Message (send|receive) failure",
+    "Insane message length",
+    "Unable to create job record, try again",
+    "I/O error writing script",
     "error: .*(munge|credential|authentication)",
 )
-SUBMIT_LIMIT = _any_of(r"(Max|Grp)SubmitJob")
+SUBMIT_LIMIT = _any_of(r"(Max|Grp)SubmitJob", "MaxJobCount limit reached")
+WAS_ALLOCATED = _any_of("Unable to create step for job", "Granted job allocation")
 # The site turned the user away, whatever the arithmetic.
 POLICY = _any_of(
     "violates accounting/QOS policy",

@@ -1,0 +1,60 @@
+"""Works out whether a job of ours could end or suspend somebody else's. What we cannot read counts as a risk."""
+
+from __future__ import annotations
+
+import re
+
+from grescheck.errors import NoEvidence, UsageError
+from grescheck.model import hostlist
+from grescheck.model.cluster import Cluster, Partition
+from grescheck.slurm.client import Client
+from grescheck.slurm.discovery import parse_config
+from grescheck.slurm.limits import associations, table
+
+
+def preemption_risk(client: Client, cluster: Cluster, partition: Partition, qos: str) -> str | None:
+    """How, for a job in this partition. `qos` is what it names, if anything."""
+    kind = cluster.settings.preempt_type
+    forces_sharing = re.fullmatch(r"force(:(?!1$)\d+)?", partition.over_subscribe)
+    if not (kind or forces_sharing):
+        return None
+    # A partition that sets a mode does not show the cluster's GANG or WITHIN, which hold there all the same.
+    mode = parse_config(client.output("scontrol", "show", "config")).get("PreemptMode", "unknown").lower()
+    if forces_sharing and re.search("gang|unknown", mode):
+        return f"jobs in partition {partition.name} take turns with others, which Slurm suspends meanwhile"
+    if "partition_prio" in kind:
+        return _by_partition(cluster, partition)
+    if kind and re.search("within|unknown", mode + partition.preempt_mode):
+        return "jobs may preempt others of the same QOS"
+    return _by_qos(client, cluster, qos) if kind else None
+
+
+def _by_partition(cluster: Cluster, partition: Partition) -> str | None:
+    ours = set(hostlist.expand(partition.nodes))
+    victims = [
+        other.name
+        for other in cluster.partitions
+        if other.priority_tier < partition.priority_tier
+        and other.preempt_mode not in ("off", "gang")
+        and not ours.isdisjoint(hostlist.expand(other.nodes))
+    ]
+    return f"jobs in partition {partition.name} may preempt those in {', '.join(victims)}" if victims else None
+
+
+def _by_qos(client: Client, cluster: Cluster, named: str) -> str | None:
+    try:
+        rows = associations(client, cluster.name, "DefaultQOS,QOS")
+        preempts = {
+            name.lower(): others or ("the same QOS" if re.search("within|unknown", mode.lower()) else "")
+            for name, others, mode in table(client, "qos", "format=Name,Preempt,PreemptMode")
+        }
+    except (NoEvidence, UsageError) as error:
+        return f"the cluster preempts by QOS, and we cannot read which may preempt ({error})"
+    # Without a default, Slurm takes `normal`, or the only QOS that the user has. Without an association, any may do.
+    defaults = [default or (allowed if allowed and "," not in allowed else "normal") for default, allowed in rows]
+    for name in named.split(",") if named else defaults or list(preempts):
+        if name.lower() not in preempts:
+            return f"the cluster preempts by QOS, and the database shows us no QOS {name}"
+        if victims := preempts[name.lower()]:
+            return f"jobs with QOS {name} may preempt those with {victims}"
+    return None
