@@ -14,6 +14,7 @@ from grescheck.checks import (
     cases,
     count_of,
     needs,
+    require_judged,
     scenario,
     spec,
 )
@@ -71,6 +72,7 @@ def billed_partition(scope):
 def test_billing(job):
     """A job's billing follows the partition's weights."""
     assert "billing" in job.allocation.tres
+    require_judged(job, "tres.billing", "we do not model billing with MAX_TRES_GRES, or weights of this kind")
 
 
 def limited(scope, kind, limit, capacity):

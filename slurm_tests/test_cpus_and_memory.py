@@ -9,6 +9,7 @@ from grescheck.checks import (
     cases,
     expects,
     needs,
+    require_judged,
     spec,
 )
 
@@ -152,3 +153,4 @@ def test_requested_tres_of_a_pending_job(job):
     """A held job shows the memory that its GPUs will bring, and holds nothing yet."""
     assert job.allocation.state == "PENDING"
     assert not job.allocation.nodes
+    require_judged(job, "tres.pending_memory", "the manual does not say which of the memory defaults counts here")

@@ -11,6 +11,8 @@ def where_it_applies(**options):
         request = Request(**options)
         if request.partition and not scope.cluster.partition(request.partition):
             raise NotApplicable(f"there is no partition {request.partition}")
+        if missing := {item.type for item in request.all_gres if item.type} - set(scope.gpu_types):
+            raise NotApplicable(f"there is no GPU of type {missing.pop()}")
         return request
 
     return case

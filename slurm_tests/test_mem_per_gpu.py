@@ -131,7 +131,7 @@ def test_memory_forces_a_spill(job):
     with_mem=Request(gpus=1, mem_per_gpu=200, mem=200),
     with_mem_per_cpu=Request(gpus=1, mem_per_gpu=200, mem_per_cpu=200),
 )
-def test_is_refused(job):
+def test_too_much_is_refused(job):
     """Memory that no node can give is refused, as is --mem-per-gpu beside --mem or --mem-per-cpu."""
     assert job.refused
 
@@ -179,7 +179,7 @@ def test_with_exclusive(job):
     ),
     smoke=["two_components"],
 )
-def test_heterogeneous(job):
+def test_memory_of_heterogeneous_jobs(job):
     """Each component of a heterogeneous job gets its own GPUs and its own --mem-per-gpu."""
     assert len(job.parts) == 2
     for part in job.parts:
@@ -196,7 +196,7 @@ def in_partition_with_default(scope, **options):
     uneven_split=lambda scope: in_partition_with_default(scope, nodes=2, gpus=3),
     zero_means_default=lambda scope: in_partition_with_default(scope, gpus=1, mem_per_gpu=0),
 )
-def test_default(job):
+def test_def_mem_per_gpu(job):
     """A job that names no memory gets DefMemPerGPU for each GPU."""
     default = job.request.mem_per_gpu or job.partition.def_mem_per_gpu or job.cluster.settings.def_mem_per_gpu
     for node in job.allocation.nodes:

@@ -27,7 +27,7 @@ def test_directives(job):
     cpus_per_gpu=Submission((Request(gres="gpu:2"),), environment=Request(cpus_per_gpu=2)),
     mem_per_gpu=Submission((Request(gres="gpu:2"),), environment=Request(mem_per_gpu=280)),
 )
-def test_variables(job):
+def test_options_from_variables(job):
     """SLURM_*, SBATCH_* and SALLOC_* variables ask for GPUs as the options do."""
     assert job.allocation.gpu_count == 2
 

@@ -11,3 +11,4 @@ from grescheck.checks import EITHER, expects, spec
 def test_typical_request(job):
     """A request that the site's users rely on runs, and keeps every rule."""
     assert job.ran
+    assert job.tasks, "no task started"

@@ -122,7 +122,7 @@ def gpus_in_the_first_only(scope):
     different_types=lambda scope: heterogeneous(*(Request(gres=f"gpu:{scope.gpu_type(at)}:1") for at in (0, 1))),
     second_without_gpus=gpus_in_the_first_only,
 )
-def test_heterogeneous(job):
+def test_gpus_of_heterogeneous_jobs(job):
     """Each component holds, and its task sees, the GPUs that it asked for and none of another's."""
     for part in job.parts:
         asked = sum(item.count for item in part.request.all_gres)

@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import itertools
 import os
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from grescheck.model.scope import Scope
 from grescheck.model.submission import as_submission
 from grescheck.results.verdicts import known_defects
 from grescheck.rules.admission import contradiction
+from grescheck.rules.facts import facts
 from grescheck.rules.judge import all_rules
 from grescheck.sandbox.layouts import load_layout
 
@@ -99,9 +101,16 @@ def test_every_check_states_a_promise_and_its_source():
         assert "spec" in [marker.name for marker in markers], function
 
 
-def test_known_defects_name_real_checks_and_rules():
+def test_no_two_checks_share_a_name():
+    names = [function.__name__ for _, function, _ in checks()]  # waivers and known defects go by these
+    assert sorted(names) == sorted(set(names))
+
+
+def test_known_defects_name_real_facts_checks_and_rules():
     names, rules = {function.__name__ for _, function, _ in checks()}, {rule.id for rule in all_rules()}
+    stated = {*Request.__dataclass_fields__, *re.findall(r'(\w+)(?:":|=)', inspect.getsource(facts))}
     for defect in known_defects():
+        assert set(re.findall(r"\b(?!bind_)\w+", " ".join(defect.when))) <= stated, defect.id
         assert set(defect.checks) <= names, defect.id
         assert {symptom.rule for symptom in defect.symptoms} <= rules, defect.id
 

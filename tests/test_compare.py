@@ -121,6 +121,13 @@ def test_upgrade_in_place(tmp_path, old, new, verdict):
     assert ("name no GPU type: known" in done.output) == (old == "20.11")
 
 
+def test_a_check_that_fails_on_both_releases_fails_the_rehearsal(tmp_path):
+    layout = ROOT / "fixtures/faults/memory_halved.toml"
+    done = grescheck("upgrade", "--from=22.05", "--to=24.11", "--layout", layout, *FEW, cwd=tmp_path).expect(1)
+    assert "fail on the new release" in done.output
+    assert "0 regression" in done.output
+
+
 def test_a_rehearsal_shows_fixes_and_documented_changes(tmp_path):
     done = grescheck(
         "upgrade", "--from=24.11", "--to=26.05", "-k", "with_ntasks_per_gpu or gres_beside", cwd=tmp_path

@@ -9,6 +9,7 @@ from support import LAYOUTS, RELEASES, ROOT, grescheck, processes_naming
 
 from grescheck.results.compare import Kind, compare
 from grescheck.results.record import Verdict
+from grescheck.sandbox import cgroups
 
 # Each release and each layout once. The two middle ones share a layout, to be compared.
 ON_EVERY_CHANGE = [("20.11", "threads"), ("22.05", "multi_type"), ("24.11", "multi_type"), ("26.05", "untyped")]
@@ -80,9 +81,14 @@ def test_slices_and_other_gres(tmp_path):
 
 
 def test_enforcement(tmp_path):
-    done = grescheck("run", "--layout=enforcement", "-k", "enforcement or sweep or parallel_steps", cwd=tmp_path)
-    if os.geteuid() or not Path("/sys/fs/cgroup/devices").is_dir():
-        assert ("needs root" if os.geteuid() else "cgroup v1") in done.expect(4).output
+    has_systemd = cgroups.is_v2() and Path("/run/systemd/system").is_dir() and not os.geteuid()
+    done = grescheck(
+        *("run", "--layout=enforcement", "-k", "enforcement or sweep or parallel_steps or map or mask"),
+        cwd=tmp_path,
+        prefix=("systemd-run", "--quiet", "--scope", "--property=Delegate=yes") * has_systemd,
+    )
+    if os.geteuid() or not (has_systemd or Path("/sys/fs/cgroup/devices").is_dir()):
+        assert ("needs root" if os.geteuid() else "cgroup v2") in done.expect(4).output
     else:
         assert set(done.expect(0).verdicts().values()) == {"pass"}
         assert list(Path("/sys/fs/cgroup").glob("*/**/grescheck-*")) == []

@@ -59,7 +59,7 @@ def test_a_plugin_that_changes_memory_fails(tmp_path, condition, failing):
 
 def test_a_site_that_refuses_everything_proves_no_refusal(tmp_path):
     with running_cluster(tmp_path, job_submit=job_submit("do return slurm.ERROR end")) as cluster:
-        done = cluster.grescheck("run", "-k", "test_is_refused and more_than").expect(10)
+        done = cluster.grescheck("run", "-k", "test_too_much_is_refused and more_than").expect(10)
     assert "even a plain GPU job" in done.output
 
 

@@ -144,14 +144,14 @@ SPOILT = {
         both(cluster("settings", constrain_ram_space=True), every_task(memory_limits=(300 * 2**20, 2**63))),
     ),
     "gpus.exclusive": ("exclusive", node("gpu:a100:3(IDX:0-2)")),
-    "gpus.exist": ("batch", node("gpu:a100:2(IDX:3-4)")),
+    "gpus.exists": ("batch", node("gpu:a100:2(IDX:3-4)")),
     "gpus.not_shared": ("het", lambda job: record(nodes=job.parts[1].nodes)(job)),
     "gpus.on_every_node": ("split", node("")),
     "gpus.only_what_was_asked": ("batch", node("gpu:a100:2(IDX:0-1),gpu:v100:1(IDX:2)")),
     "gpus.per_node": ("batch", node("gpu:a100:3(IDX:0-2)")),
     "gpus.per_socket": ("socket", node("gpu:a100:1(IDX:0)")),
     "gpus.per_task": ("tasks", node("gpu:a100:3(IDX:0-2)")),
-    "gpus.per_tasks": ("per_gpu", node("gpu:a100:1(IDX:0)")),
+    "gpus.ntasks_per_gpu": ("per_gpu", node("gpu:a100:1(IDX:0)")),
     "gpus.total": ("split", node("gpu:a100:4(IDX:0-3)")),
     "memory.default": ("tasks", node(memory=401)),
     "memory.exists": ("batch", node(memory=16001)),
@@ -168,7 +168,7 @@ SPOILT = {
         node(memory=1),
         lambda job: evidence(observations={"pyslurm": Observation(job.allocation.nodes)})(job),
     ),
-    "pending.tres": ("held", record(requested_tres={"mem": "350M"})),
+    "tres.pending_memory": ("held", record(requested_tres={"mem": "350M"})),
     "shares.capacity": ("shard", node("shard:5(IDX:0)")),
     "shares.mps_percentage": (
         "mps",
@@ -184,6 +184,11 @@ SPOILT = {
         "batch",
         tres(billing="23"),
         both(cluster("partitions", tres_billing_weights="cpu=1,gres/gpu=10"), tres(gres_gpu="2", billing="24")),
+    ),
+    "tres.pending_gpus": (
+        "held",
+        record(requested_tres={"gres/gpu": "1"}),
+        both(cluster("settings", accounting_storage_tres="gres/gpu"), record(requested_tres={"gres/gpu": "2"})),
     ),
     "tres.gres": (
         "batch",
@@ -205,6 +210,17 @@ def test_a_rule_passes_and_fails(jobs, rule):
     healthy = prepare(jobs[name])
     assert rule in judge(healthy).kept
     assert rule in [violation.rule for violation in judge(spoil(healthy)).violations]
+
+
+def test_a_map_is_judged_where_gpus_have_names(jobs):
+    def named(*uuids):
+        tasks = [
+            replace(each, variables={"CUDA_VISIBLE_DEVICES": uuid}) for each, uuid in zip(jobs["map"].tasks, uuids)
+        ]
+        return [each.rule.id for each in judge(own_step(tasks=tuple(tasks))(jobs["map"])).violations]
+
+    assert "devices.mapped" not in named("GPU-b", "GPU-a")
+    assert "devices.mapped" in named("GPU-a", "GPU-a")
 
 
 def test_every_rule_states_a_promise_and_its_source():

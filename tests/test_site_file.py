@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import datetime
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from support import ELSEWHERE, ROOT
 from grescheck.errors import UsageError
 from grescheck.files import read_text
 from grescheck.model.matrix import parse_matrix
-from grescheck.model.site import parse_site
+from grescheck.model.site import Waiver, parse_site
 from grescheck.sandbox.layouts import load_layout, load_site
 
 EXAMPLE = (ROOT / "config/site.example.toml").read_text()
@@ -98,3 +99,21 @@ def test_a_twin_keeps_a_few_nodes_of_each_shape_and_says_what_it_lacks(tmp_path)
         ["the", "job_submit", "plugins"],
         ["cgroup", "constraints;", "with"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("waiver", "check_id", "covered"),
+    [
+        ({"check": "test_gpus"}, "slurm_tests/test_counts.py::test_gpus[srun-two]", True),
+        ({"check": "test_gpus"}, "slurm_tests/test_counts.py::test_gpus_per_node[srun-two]", False),
+        ({"check": "test_gpus[srun-two]"}, "slurm_tests/test_counts.py::test_gpus[srun-two]", True),
+        ({"check": "test_gpus[srun-two]"}, "slurm_tests/test_counts.py::test_gpus[sbatch-two]", False),
+        ({"check": "*[srun-*"}, "slurm_tests/test_counts.py::test_gpus[srun-two]", True),
+        ({"nodes": "n[1-2]"}, "slurm_tests/test_sweep.py::test_every_gpu[n1]", True),
+        ({"nodes": "n[1-2]"}, "slurm_tests/test_counts.py::test_gpus[srun-two]", False),
+        ({"nodes": "n1", "check": "*"}, "slurm_tests/test_counts.py::test_gpus[srun-two]", False),
+        ({"nodes": "n1", "rule": "gpus.total"}, "slurm_tests/test_counts.py::test_gpus[srun-two]", True),
+    ],
+)
+def test_a_waiver_covers_no_more_than_it_names(waiver, check_id, covered):
+    assert Waiver(reason="r", expires=datetime.date.max, **waiver).covers(check_id, "gpus.total", "n1") is covered

@@ -23,6 +23,7 @@ from grescheck.plugin.declarations import (
     cases,
     expects,
     needs,
+    require_judged,
     scenario,
     spec,
 )
@@ -52,6 +53,7 @@ __all__ = [
     "expects",
     "heterogeneous",
     "needs",
+    "require_judged",
     "scenario",
     "spec",
     "with_steps",

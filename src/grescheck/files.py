@@ -9,6 +9,7 @@ from pathlib import Path
 from grescheck.errors import UsageError
 
 MAX_TEXT_BYTES = 4 * 1024 * 1024
+COMPARISON_FORMS = {"text": "txt", "markdown": "md", "json": "json", "html": "html"}  # with their extensions
 
 
 def suite_folder() -> Path:

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from grescheck import __version__, arguments
 from grescheck.errors import ExitCode, GrescheckError
+from grescheck.files import COMPARISON_FORMS
 
-_FORMATS = ("text", "markdown", "json", "html")
 _EXIT_CODES = (
     "exit codes: 0 passed, 1 failed, 2 interrupted, 3 our own error, 4 usage, 5 nothing selected, 10 inconclusive"
 )
@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("compare", "sort the checks of two runs by what changed")
     add("old", help="a results folder, or its run.json")
     add("new", help="the same, for the later run")
-    add("--format", choices=_FORMATS, default="text", help="default: text")
+    add("--format", choices=list(COMPARISON_FORMS), default="text", help="default: text")
 
     add = command(
         "upgrade", "rehearse an upgrade in the sandbox", f"pytest's -k and -m narrow the checks. {_EXIT_CODES}"
@@ -90,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--to", dest="new", required=True, metavar="RELEASE|PREFIX", help="the Slurm to move to")
     add("--layout", metavar="NAME|FILE", help="a shipped layout, or the site file to build a twin of")
     add("--out", metavar="DIR", help="where both runs and their comparison go")
-    add("--format", choices=_FORMATS, default="text", help="default: text")
+    add("--format", choices=list(COMPARISON_FORMS), default="text", help="default: text")
 
     add = command("matrix", "run releases x layouts x selections from a file")
     add("file", help="see config/nightly.toml")

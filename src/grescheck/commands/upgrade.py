@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from grescheck.commands.subrun import run_apart
 from grescheck.errors import ExitCode, GrescheckError
+from grescheck.files import COMPARISON_FORMS
 from grescheck.jobs.inplace import KNOWN_LOSS, PROMISE, check_jump, is_known_loss, upgrade_in_place
 from grescheck.jobs.target import Target, TargetOptions
 from grescheck.plugin.declarations import assert_all
@@ -53,19 +54,18 @@ def main(options: argparse.Namespace) -> int:
     caveats += [
         f"{count} check(s) fail on the {name} release; see {out / name}." for name, count in failing.items() if count
     ]
-    code = ExitCode.FAILED if Verdict.FAIL in verdicts else ExitCode(compared.exit_code)
+    code = ExitCode.FAILED if Verdict.FAIL in verdicts or failing["new"] else ExitCode(compared.exit_code)
     if not code and (Verdict.INCONCLUSIVE in verdicts or any(run.exit_code > ExitCode.FAILED for run in runs)):
         code = ExitCode.INCONCLUSIVE
-    compared = replace(compared, caveats=caveats, exit_code=code.value)
-    forms = {"txt": "text", "md": "markdown", "json": "json", "html": "html"}
-    folder.save(out, {f"comparison.{extension}": pages.comparison(compared, form) for extension, form in forms.items()})
+    compared = replace(compared, caveats=caveats, exit_code=code.value, in_place=list(in_place.values()))
+    folder.save(out, {f"comparison.{end}": pages.comparison(compared, form) for form, end in COMPARISON_FORMS.items()})
     print(pages.comparison(compared, options.format), end="")
     print(f"results: {out}", file=sys.stderr)
     return code
 
 
 def _in_place(options: argparse.Namespace, old: Installation, new: Installation, typed: bool) -> Result:
-    blank = Result(id="upgrade::in_place", verdict=Verdict.PASS, promise=PROMISE)
+    blank = Result(id=f"upgrade::in_place[{'typed' if typed else 'untyped'}]", verdict=Verdict.PASS, promise=PROMISE)
     error: BaseException | None = None
     try:
         check_jump(old.release, new.release)
@@ -74,6 +74,7 @@ def _in_place(options: argparse.Namespace, old: Installation, new: Installation,
             assert_all(upgrade_in_place(target, new, typed))
     except (BrokenClaims, GrescheckError) as raised:
         error = raised
-    if isinstance(error, BrokenClaims) and is_known_loss(old.release, typed, error.claims):
+    is_known = isinstance(error, BrokenClaims) and is_known_loss(old.release, typed, error.claims)
+    if is_known and "--strict" not in options.pytest:
         return replace(blank, verdict=Verdict.KNOWN, reason=KNOWN_LOSS)
     return Assessor(()).assess(blank, [], error)

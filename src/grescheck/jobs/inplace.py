@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import time
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ KNOWN_LOSS = (
     "Running jobs that named no GPU type lose their GPUs from their records and new steps, and the node does not get "
     "those GPUs back when they end. Workaround: let such jobs finish before the upgrade."
 )
+_FOLLOWS_FROM_THE_LOSS = re.compile(r"ends PENDING$|^the job that waited gets 0M|in service: \(\d+, 0, True\)")
 _PATIENCE = 20
 # Releases came every nine months until 23.11, and have come every six since.
 _NINE_MONTHLY = tuple(map(Release.parse, ("19.05", "20.02", "20.11", "21.08", "22.05", "23.02", "23.11")))
@@ -55,6 +57,8 @@ def upgrade_in_place(
 ) -> Iterator[Claim]:
     """`target` is an open sandbox of the old release. `while_stopped` is given the state folder."""
     assert target.sandbox
+    if target.scope.cluster.settings.constrain_devices or target.scope.cluster.settings.constrain_ram_space:
+        raise NotApplicable("the sandbox cannot restart nodes inside their cgroups; leave out `enforce` to try this")
     client, scope, node = target.client, target.scope, target.scope.widest
     release_file = target.sandbox.folder / "may-finish"
     hold = f"until [ -e {shlex.quote(str(release_file))} ]; do sleep 0.2; done"
@@ -103,8 +107,9 @@ def upgrade_in_place(
 
 def is_known_loss(old: Release, typed: bool, broken: Sequence[Claim]) -> bool:
     """Slurm 20.11 does not record the type of a GPU that was asked for without one, and later releases need it."""
-    actuals = " ".join(claim.actual for claim in broken)
-    return old < Release(21, 8) and not typed and " with GPU none " in actuals and "lost" not in actuals
+    lost = [claim for claim in broken if claim.actual == re.sub(r"GPU \S+", "GPU none", claim.expected)]
+    others = [claim for claim in broken if claim not in lost and not _FOLLOWS_FROM_THE_LOSS.search(claim.actual)]
+    return old < Release(21, 8) and not typed and bool(lost) and not others
 
 
 def _jobs(client: Client) -> dict[int, Allocation]:

@@ -135,6 +135,16 @@ class Defaults(Struct, frozen=True, omit_defaults=True, kw_only=True):
     max_mem_per_node: Memory = 0
 
 
+SLURM_KEYS_OF_DEFAULTS = {
+    "def_mem_per_cpu": "DefMemPerCPU",
+    "def_mem_per_gpu": "DefMemPerGPU",
+    "def_mem_per_node": "DefMemPerNode",
+    "def_cpu_per_gpu": "DefCpuPerGPU",
+    "max_mem_per_cpu": "MaxMemPerCPU",
+    "max_mem_per_node": "MaxMemPerNode",
+}
+
+
 class Partition(Defaults, frozen=True, omit_defaults=True, kw_only=True):
     name: Name
     nodes: NodeList = ""  # in a file, all nodes if left out

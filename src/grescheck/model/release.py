@@ -32,7 +32,6 @@ class Feature(Enum):
     EXCLUSIVE_TAKES_ALL_GRES = "all of a node's GRES for an --exclusive job", Release(21, 8)
     EXCLUSIVE_STEP_GETS_WHAT_WAS_ASKED = "only the requested GRES for an --exclusive job's step", Release(22, 5)
     GPU_ID_VARIABLES = "SLURM_JOB_GPUS and SLURM_STEP_GPUS", Release(22, 5)
-    ONE_TYPE_IN_GPUS = "a single type in --gpus", Release(23, 2)
     BINDING_OF_A_LONE_TASK = "binding a step's only task", Release(23, 11)
     NO_CONSUME_IS_SHOWN = "no_consume in a running node's record", Release(23, 2)
     SHARDS = "shard", Release(22, 5)

@@ -11,7 +11,6 @@ from grescheck.model.gres import GPU, Gres, count_of, parse_gpus, parse_gres
 from grescheck.model.units import Size
 
 MEMORY_OPTIONS = ("mem", "mem_per_cpu", "mem_per_gpu")
-GPU_OPTIONS = ("gpus", "gpus_per_node", "gpus_per_socket", "gpus_per_task", "gres", "tres_per_task", "ntasks_per_gpu")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import difflib
+import fnmatch
 from collections import Counter
 from typing import Optional
 
@@ -19,6 +20,7 @@ from grescheck.model.request import Request
 from grescheck.model.submission import LAUNCHERS
 
 FORMAT = 1
+_CHECKS_OF_NODES = ("test_inventory.py", "test_sweep.py", "aftermath")
 _CONSUMABLES = [
     "cr_memory",
     *(f"cr_{unit}{memory}" for unit in ("cpu", "core", "socket") for memory in ("", "_memory")),
@@ -63,9 +65,20 @@ class Waiver(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     reason: str
     expires: datetime.date
-    check: str = ""  # a check's id; * stands for any text
+    check: str = ""  # a check's name, with or without its file and case; * stands for any text
     rule: str = ""
     nodes: NodeList = ""
+
+    def covers(self, check_id: str, rule: str, node: str) -> bool:
+        file, _, name = check_id.rpartition("::")
+        if not (self.check.strip("*") or self.rule):
+            # Other checks' jobs may all land on one node, and a fault of the whole cluster would hide behind it.
+            is_meant = file.endswith(_CHECKS_OF_NODES)
+        else:
+            pattern = (self.check or "*").replace("[", "[[]").replace("?", "[?]")  # ids are full of brackets
+            spellings = (check_id, check_id.partition("[")[0], name, name.partition("[")[0])
+            is_meant = any(fnmatch.fnmatchcase(each, pattern) for each in spellings)
+        return is_meant and self.rule in ("", rule) and (not self.nodes or node in hostlist.expand(self.nodes))
 
 
 class Site(Cluster, frozen=True, omit_defaults=True, kw_only=True, dict=True):

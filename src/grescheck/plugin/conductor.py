@@ -116,9 +116,11 @@ class Conductor:
         report = yield
         if self.recorder and (call.when == "call" or (call.when == "setup" and call.excinfo)):
             result = self.assessor.assess(blank_result(item), self.work.jobs, explained(call.excinfo))
-            if self.work.bench:
-                result = self._unless_restarted(result, self.work.began, self.work.ended)
-            self.recorder.add(result, self.work.bench, planning.parameters(item).get("swept_node", ""))
+            if bench := self.work.bench:
+                result, as_judged = self._unless_restarted(result, self.work.began, self.work.ended), result
+                if result is not as_judged:
+                    bench.gpus_proven, bench.gpus_failed = {}, {}
+            self.recorder.add(result, bench, planning.parameters(item).get("swept_node", ""))
             self._inconclusive += [item.nodeid] * (result.verdict is Verdict.INCONCLUSIVE)
             restate(report, result, item)
         return report

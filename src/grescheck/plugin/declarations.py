@@ -9,12 +9,13 @@ from typing import Callable, TypeVar, Union
 import pytest
 
 from grescheck.errors import NoEvidence, NotApplicable
+from grescheck.model.job import Job
 from grescheck.model.release import Feature
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.submission import LAUNCHERS, Submission
 from grescheck.results.verdicts import BrokenClaims
-from grescheck.rules.registry import Claim
+from grescheck.rules.registry import RULES, Claim
 
 Check = TypeVar("Check", bound=Callable[..., None])
 Case = Union[Request, Submission, Callable[[Scope], Union[Request, Submission]]]
@@ -58,6 +59,8 @@ def needs(*wanted: Need | Feature) -> pytest.MarkDecorator:
 
 def expects(outcome: str) -> pytest.MarkDecorator:
     """A case that fits where REFUSAL is expected is not applicable, as is one that cannot fit otherwise."""
+    if outcome not in (RUN, REFUSAL, EITHER):
+        raise ValueError(f"expects({outcome!r}): give REFUSAL or EITHER")
     return pytest.mark.expects(outcome)
 
 
@@ -88,6 +91,12 @@ def assert_all(claims: Iterable[Claim], untested: str = "") -> None:
         raise BrokenClaims(broken, untested)
     if untested:
         raise NoEvidence(untested)
+
+
+def require_judged(job: Job, rule_id: str, otherwise: str) -> None:
+    """For a check whose promise is a rule's: it must not pass where that rule has nothing to say."""
+    if not any(True for _ in RULES[rule_id].claims(job)):
+        raise NotApplicable(otherwise)
 
 
 def _need_of(feature: Feature) -> Need:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from enum import Enum
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from grescheck.errors import ExitCode
@@ -24,6 +24,9 @@ class Kind(str, Enum):
     UNCHANGED = "unchanged"
 
 
+_WORSE = (Kind.REGRESSION, Kind.LOST_COVERAGE)
+
+
 class Change(Struct, frozen=True, omit_defaults=True):
     id: str
     kind: Kind
@@ -35,12 +38,21 @@ class Change(Struct, frozen=True, omit_defaults=True):
     excuses: tuple[Excuse, ...] = ()  # the defects that came or went
 
 
-class Comparison(Struct, frozen=True):
+class Comparison(Struct, frozen=True, kw_only=True):
+    kind: str = "grescheck comparison"
+    format: int = 1
     old: str
     new: str
     caveats: list[str]  # how the runs' selections and clusters differ
     changes: list[Change]
     exit_code: int
+    in_place: list[Result] = field(default_factory=list)  # from `grescheck upgrade`
+
+    @property
+    def headline(self) -> str:
+        if any(change.kind in _WORSE for change in self.changes):
+            return "WORSE THAN BEFORE"
+        return {ExitCode.OK: "NO REGRESSION", ExitCode.FAILED: "FAILED"}.get(ExitCode(self.exit_code), "INCONCLUSIVE")
 
     def counts(self) -> dict[Kind, int]:
         counted = Counter(change.kind for change in self.changes)
@@ -62,11 +74,9 @@ def compare(old: Run, new: Run) -> Comparison:
     before, after = ({result.id: result for result in run.results} for run in (old, new))
     excuses = {excuse.id: excuse for excuse in (*old.excuses, *new.excuses)}
     changes = [_change(id, before.get(id), after.get(id), excuses) for id in {**before, **after}]
-    worse = any(change.kind in (Kind.REGRESSION, Kind.LOST_COVERAGE) for change in changes)
-    labels = [f"{run.target}, {run.started}" for run in (old, new)]
-    return Comparison(
-        labels[0], labels[1], list(_caveats(old, new)), changes, (ExitCode.FAILED if worse else ExitCode.OK).value
-    )
+    code = ExitCode.FAILED if any(change.kind in _WORSE for change in changes) else ExitCode.OK
+    first, second = (f"{run.target}, {run.started}" for run in (old, new))
+    return Comparison(old=first, new=second, caveats=list(_caveats(old, new)), changes=changes, exit_code=code.value)
 
 
 def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, Excuse]) -> Change:
@@ -110,7 +120,7 @@ def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, 
 
 
 def _has_payload(result: Result | None) -> bool:
-    return result is not None and any(job.request.endswith("; payload") for job in result.jobs)
+    return result is not None and any(job.payload for job in result.jobs)
 
 
 def _behaviour_changes(old: Result, new: Result) -> Iterator[str]:

@@ -9,6 +9,7 @@ import re
 import jinja2
 import msgspec
 
+from grescheck.files import COMPARISON_FORMS
 from grescheck.model import hostlist
 from grescheck.results import text
 from grescheck.results.compare import Comparison, Kind
@@ -31,10 +32,8 @@ def comparison(compared: Comparison, form: str) -> str:
     """As text, markdown, json or html."""
     if form == "json":
         return msgspec.json.format(msgspec.json.encode(compared)).decode() + "\n"
-    extension = {"text": "txt", "markdown": "md", "html": "html"}[form]
-    return _render(
-        f"comparison.{extension}", compared=compared, kinds=[kind for kind in Kind if kind is not Kind.UNCHANGED]
-    )
+    kinds = [kind for kind in Kind if kind is not Kind.UNCHANGED]
+    return _render(f"comparison.{COMPARISON_FORMS[form]}", compared=compared, kinds=kinds)
 
 
 def _render(template: str, **values: object) -> str:

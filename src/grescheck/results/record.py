@@ -30,7 +30,7 @@ class Verdict(str, Enum):
 class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """One broken promise."""
 
-    rule: str  # `check` for the check's own assertion
+    rule: str
     promise: str
     source: str = ""
     expected: str
@@ -54,6 +54,7 @@ class JobRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
     reproducer: str
     behaviour: dict[str, str]  # what it came to, whichever nodes and split were chosen
     job_ids: tuple[int, ...] = ()
+    payload: bool = False  # whether it ran the run's --payload
     raw: str = ""  # kept unless the check passed
 
 

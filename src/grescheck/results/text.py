@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from grescheck.errors import ExitCode
 from grescheck.model import hostlist
 from grescheck.results.record import Finding, NodeCoverage, Result, Run, Verdict
+from grescheck.rules.registry import OWN_ASSERTION
 
 _HEADLINES = {
     ExitCode.OK: "PASSED",
@@ -84,7 +85,7 @@ def causes(results: Iterable[Result]) -> list[Cause]:
         if first is None:
             grouped["flaky", "A check gives the same verdict every time.", ""].append(result)
         else:
-            name = short_id(result.id).partition("[")[0] if first.rule == "check" else first.rule
+            name = short_id(result.id).partition("[")[0] if first.rule == OWN_ASSERTION else first.rule
             grouped[name, first.promise, first.source].append(result)
     found = [
         Cause(

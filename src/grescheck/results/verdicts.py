@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import fnmatch
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -11,17 +10,14 @@ from msgspec.structs import replace
 
 from grescheck.errors import NoEvidence, NotApplicable
 from grescheck.files import read_text, suite_folder
-from grescheck.model import hostlist
 from grescheck.model.job import Job
 from grescheck.model.site import Waiver
 from grescheck.results.behaviour import behaviour_of
 from grescheck.results.record import Excuse, Finding, JobRecord, Result, Verdict
 from grescheck.rules.defects import Defect, explaining, parse_defects
 from grescheck.rules.judge import judge
-from grescheck.rules.registry import Claim, listed
+from grescheck.rules.registry import OWN_ASSERTION, Claim, listed
 from grescheck.slurm.reproducer import reproducer
-
-OWN_ASSERTION = "check"
 
 
 class BrokenClaims(AssertionError):
@@ -68,6 +64,9 @@ class Assessor:
             reason = "; ".join(dict.fromkeys(self.excuses[finding.excused_by].title for finding in findings))
         elif error:
             verdict, reason = Verdict.NOT_APPLICABLE, str(error)
+        elif unmodelled := [option for job in jobs for request in job.requests for option in request.unmodelled]:
+            silent = dict.fromkeys(rule.id for job in jobs for rule in judge(job).unjudged)
+            reason = f"not judged by {', '.join(silent)}, since we do not model {' '.join(unmodelled)}"
         records = tuple(self._record(job, with_raw=verdict is not Verdict.PASS) for job in jobs)
         return replace(blank, verdict=verdict, reason=reason, findings=tuple(dict.fromkeys(findings)), jobs=records)
 
@@ -120,14 +119,7 @@ class Assessor:
 
     def _waived(self, check_id: str, finding: Finding) -> str:
         for number, waiver in enumerate(self.waivers, 1):
-            # Only * is special: ids are full of brackets.
-            pattern = f"*{waiver.check}*".replace("[", "[[]").replace("?", "[?]")
-            if (
-                waiver.expires >= datetime.date.today()
-                and fnmatch.fnmatchcase(check_id, pattern)
-                and waiver.rule in ("", finding.rule)
-                and (not waiver.nodes or finding.node in hostlist.expand(waiver.nodes))
-            ):
+            if waiver.expires >= datetime.date.today() and waiver.covers(check_id, finding.rule, finding.node):
                 name = f"waiver-{number}"
                 self.excuses[name] = Excuse(id=name, title=f"waived until {waiver.expires}: {waiver.reason}")
                 return name
@@ -139,6 +131,7 @@ class Assessor:
             reproducer=self.sandbox_command + reproducer(job.submission),
             behaviour=behaviour_of(job),
             job_ids=tuple(each.job_id for each in job.evidence.allocations),
+            payload=bool(job.submission.payload),
             raw=raw_evidence(job) if with_raw else "",
         )
 

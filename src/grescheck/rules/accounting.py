@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from grescheck.model.evidence import NodeGrant
+from grescheck.model.evidence import NodeGrant, Outcome
 from grescheck.model.gres import SHARES_OF_A_GPU, count_of, parse_tres
 from grescheck.model.job import Job, Part
 from grescheck.model.units import parse_memory
@@ -28,6 +28,13 @@ def gres(part: Part) -> Claims:
                 item.count for item in held if item.name == kind and type_name in ("", (item.type or "").lower())
             )
             yield exactly(count, recorded.get(name, 0), f"{name}={{}}")
+
+
+@rule("tres.pending_gpus", "scontrol(1) show job; slurm.conf(5) AccountingStorageTRES", outcome=Outcome.WAITING)
+def pending_gpus(part: Part) -> Claims:
+    """A pending job's requested TRES show the GPUs that it is waiting for."""
+    if (gpus := part.request.gpu_count) and "gres/gpu" in part.cluster.settings.accounting_storage_tres.split(","):
+        yield exactly(str(gpus), part.allocation.requested_tres.get("gres/gpu", "0"), "gres/gpu={}")
 
 
 @rule("tres.billing", "slurm.conf(5) TRESBillingWeights")

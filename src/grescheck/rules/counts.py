@@ -97,7 +97,7 @@ def per_task(part: Part) -> Claims:
         yield _granted(part, _everything(part), item, item.count * (tasks or 0), exact=alone)
 
 
-@rule("gpus.per_tasks", "srun(1) --ntasks-per-gpu")
+@rule("gpus.ntasks_per_gpu", "srun(1) --ntasks-per-gpu")
 def implied_by_tasks(part: Part) -> Claims:
     """--ntasks with --ntasks-per-gpu gives the job a GPU for every that many tasks."""
     request = part.request
@@ -123,7 +123,7 @@ def on_every_node(part: Part) -> Claims:
             yield between(1, None, node.gpu_count, "{} GPU(s)", node.name)
 
 
-@rule("gpus.exist", "gres.conf(5) Count")
+@rule("gpus.exists", "gres.conf(5) Count")
 def exist(part: Part) -> Claims:
     """A job's GRES are ones that its node has, each GPU counted once."""
     for node in part.nodes:

@@ -155,12 +155,21 @@ def mapped(part: Part) -> Claims:
             node.gpu_count == part.cluster.node(node.name).gpu_count > max(map(max, wanted))
             and not part.takes_whole_nodes
         ):
-            for place, task in enumerate(_bound_tasks(part, node)):
-                gpus = wanted[place % len(wanted)]
+            places = [(task, wanted[at % len(wanted)]) for at, task in enumerate(_bound_tasks(part, node))]
+            for task, gpus in places:
                 if is_renumbered(task, part.cluster) or not all(device.isdigit() for device in task.devices):
                     yield _count(task, len(gpus), len(gpus))
+                    yield from _overlap(task, gpus, places[0], part.cluster)
                 else:
                     yield exactly(listed(gpus), listed(task.devices), f"task {task.rank} sees {{}}", node.name)
+
+
+def _overlap(task: Task, gpus: list[int], first: tuple[Task, list[int]], cluster: Cluster) -> Claims:
+    """Where the devices' names do not tell their indexes, it still shows which of them two tasks share."""
+    mine, its = physical_gpus(task, cluster), physical_gpus(first[0], cluster)
+    if mine is not None and its is not None and task is not first[0]:
+        what = f"task {task.rank} shares {{}} GPU(s) with task {first[0].rank}"
+        yield exactly(len({*gpus} & {*first[1]}), len({*mine} & {*its}), what, task.node)
 
 
 def _map(argument: str, masks: bool) -> list[list[int]]:

@@ -8,7 +8,7 @@ from grescheck.model.cluster import Cluster, Node, Partition
 from grescheck.model.gres import GPU, count_of
 from grescheck.model.request import Request
 from grescheck.model.units import divide_up
-from grescheck.rules.admission import Decision, admit
+from grescheck.rules.admission import admit
 from grescheck.rules.hazards import hazard
 from grescheck.rules.judge import Violation
 from grescheck.rules.room import cpus_per_gpu, memory_defaults
@@ -42,7 +42,6 @@ def facts(violation: Violation) -> set[str]:
         "more_memory_per_gpu_later": any(
             (later.mem_per_gpu or 0) > (job.request.mem_per_gpu or 0) > 0 for later in job.requests[1:]
         ),
-        "cannot_fit": admit(job.requests, cluster).decision is Decision.MUST_BE_REFUSED,
         "cluster_has_shards": any(count_of(node.resources, "shard") for node in cluster.nodes),
         "several_tasks": (request.task_count or request.ntasks_per_node or request.ntasks_per_gpu or 1) > 1,
         "more_tasks_than_gpu_cpus": partition and _more_tasks_than_gpu_cpus(request, cluster, partition),
@@ -61,13 +60,10 @@ def facts(violation: Violation) -> set[str]:
         "type_list": len(types) > 1,
         "node_range": "-" in str(request.nodes),
         "several_types_in_a_node": any(len(node.gpu_types) > 1 for node in nodes),
-        "typed_nodes": any(node.gpu_types for node in nodes),
         "affinity": any(node.has_affinity for node in nodes),
         "threads": any(node.cpus_per_core > 1 for node in nodes),
         "idle_threads": request.usable_threads,
-        "constrained": cluster.settings.constrain_devices,
         "mps": count_of(request.all_gres, "mps"),
-        "shard": count_of(request.all_gres, "shard"),
         f"bind_{request.binding[0]}": True,
     }
     if partition:

@@ -99,13 +99,10 @@ def max_per_cpu(part: Part) -> Claims:
             yield between(0, limit * node.cpus, node.memory, "{}M", node.name, f"MaxMemPerCPU for {node.cpus} CPU(s)")
 
 
-@rule("pending.tres", "scontrol(1) show job; slurm.conf(5) DefMemPerGPU", outcome=Outcome.WAITING)
+@rule("tres.pending_memory", "scontrol(1) show job; slurm.conf(5) DefMemPerGPU", outcome=Outcome.WAITING)
 def requested_tres(part: Part) -> Claims:
-    """A pending job's requested TRES show the memory and GPUs that it is waiting for."""
-    tres = part.allocation.requested_tres
-    yield from _per_gpu_in(tres, part)
-    if (gpus := part.request.gpu_count) and "gres/gpu" in part.cluster.settings.accounting_storage_tres.split(","):
-        yield exactly(str(gpus), tres.get("gres/gpu", "0"), "gres/gpu={}")
+    """A pending job's requested TRES show the memory that its GPUs will bring."""
+    yield from _per_gpu_in(part.allocation.requested_tres, part)
 
 
 @rule("memory.killed_job", "srun(1) --mem-per-gpu", outcome=Outcome.KILLED)

@@ -10,6 +10,8 @@ from typing import Callable, NamedTuple
 from grescheck.model.evidence import Outcome
 from grescheck.model.job import Job, Part
 
+OWN_ASSERTION = "check"  # in place of a rule's id
+
 
 class Claim(NamedTuple):
     held: bool

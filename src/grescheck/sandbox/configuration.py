@@ -9,7 +9,7 @@ from pathlib import Path
 
 from grescheck.errors import UsageError
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster, Defaults, Node, Partition
+from grescheck.model.cluster import SLURM_KEYS_OF_DEFAULTS, Cluster, Defaults, Node, Partition
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU
 from grescheck.model.release import Release
 from grescheck.model.site import Site
@@ -234,14 +234,7 @@ def _partition(partition: Partition) -> dict[str, object]:
 
 
 def _defaults(defaults: Defaults) -> dict[str, object]:
-    return {
-        "DefMemPerCPU": defaults.def_mem_per_cpu,
-        "DefMemPerGPU": defaults.def_mem_per_gpu,
-        "DefMemPerNode": defaults.def_mem_per_node,
-        "DefCpuPerGPU": defaults.def_cpu_per_gpu,
-        "MaxMemPerCPU": defaults.max_mem_per_cpu,
-        "MaxMemPerNode": defaults.max_mem_per_node,
-    }
+    return {key: getattr(defaults, name) for name, key in SLURM_KEYS_OF_DEFAULTS.items()}
 
 
 def _assignments(values: dict[str, object]) -> list[str]:

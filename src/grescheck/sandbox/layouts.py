@@ -11,6 +11,7 @@ from grescheck.files import read_text, suite_folder
 from grescheck.model.site import Scripts, Site, parse_site
 from grescheck.model.tomlform import suggestion
 from grescheck.rules.judge import all_rules
+from grescheck.rules.registry import OWN_ASSERTION
 from grescheck.sandbox.twin import twin_of
 
 DEFAULT_LAYOUT = "mixed"
@@ -25,7 +26,7 @@ def shipped_layouts() -> dict[str, Path]:
 def load_site(path: Path) -> Site:
     site, rules = parse_site(read_text(path), str(path)), [rule.id for rule in all_rules()]
     for at, waiver in enumerate(site.waivers):
-        if waiver.rule not in ("", "check", *rules):
+        if waiver.rule not in ("", OWN_ASSERTION, *rules):
             raise UsageError(f"{path}: waivers[{at}].rule: there is no such rule; {suggestion(waiver.rule, rules)}")
     return site
 

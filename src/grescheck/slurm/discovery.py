@@ -9,21 +9,13 @@ from typing import Any
 
 from grescheck.errors import NoEvidence, UsageError
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster, Node, Partition, Settings
+from grescheck.model.cluster import SLURM_KEYS_OF_DEFAULTS, Cluster, Node, Partition, Settings
 from grescheck.model.gres import parse_gres, parse_tres
 from grescheck.model.release import Release
 from grescheck.slurm.client import Client, user_name
 from grescheck.slurm.fields import fields_of, pairs, records, understanding
 from grescheck.slurm.limits import discover_limits
 
-_DEFAULTS = {
-    "def_mem_per_cpu": "DefMemPerCPU",
-    "def_mem_per_gpu": "DefMemPerGPU",
-    "def_mem_per_node": "DefMemPerNode",
-    "def_cpu_per_gpu": "DefCpuPerGPU",
-    "max_mem_per_cpu": "MaxMemPerCPU",
-    "max_mem_per_node": "MaxMemPerNode",
-}
 _UNSET = ("", "(null)", "none", "unlimited", "n/a")
 
 
@@ -190,7 +182,7 @@ def _parse_partition(record: str) -> Partition:
 
 def _defaults(fields: dict[str, str]) -> dict[str, Any]:
     everything = {**fields, **parse_tres(fields.get("JobDefaults", ""))}
-    return {name: _number(everything.get(key, "")) for name, key in _DEFAULTS.items()}
+    return {name: _number(everything.get(key, "")) for name, key in SLURM_KEYS_OF_DEFAULTS.items()}
 
 
 def _keywords(value: str) -> str:
