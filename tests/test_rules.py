@@ -215,7 +215,8 @@ def test_a_rule_passes_and_fails(jobs, rule):
 def test_a_map_is_judged_where_gpus_have_names(jobs):
     def named(*uuids):
         tasks = [
-            replace(each, variables={"CUDA_VISIBLE_DEVICES": uuid}) for each, uuid in zip(jobs["map"].tasks, uuids)
+            replace(each, variables={**each.variables, "CUDA_VISIBLE_DEVICES": uuid})
+            for each, uuid in zip(jobs["map"].tasks, uuids)
         ]
         return [each.rule.id for each in judge(own_step(tasks=tuple(tasks))(jobs["map"])).violations]
 

@@ -6,7 +6,7 @@ from grescheck.errors import NoEvidence
 from grescheck.model.evidence import NodeGrant, Outcome
 from grescheck.model.job import Part
 from grescheck.model.units import prints_as
-from grescheck.rules.registry import Claim, Claims, between, exactly, rule
+from grescheck.rules.registry import Claim, Claims, between, rule
 from grescheck.rules.room import memory_defaults
 
 
