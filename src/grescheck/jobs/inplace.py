@@ -26,7 +26,7 @@ KNOWN_LOSS = (
     "Running jobs that named no GPU type lose their GPUs from their records and new steps, and the node does not get "
     "those GPUs back when they end. Workaround: let such jobs finish before the upgrade."
 )
-_FOLLOWS_FROM_THE_LOSS = re.compile(r"ends PENDING$|^the job that waited gets 0M|in service: \(\d+, 0, True\)")
+_FOLLOWS_FROM_THE_LOSS = re.compile(r"ends PENDING$|^the job that waited gets None|in service: \(\d+, 0, True\)")
 _PATIENCE = 20
 # Releases came every nine months until 23.11, and have come every six since.
 _NINE_MONTHLY = tuple(map(Release.parse, ("19.05", "20.02", "20.11", "21.08", "22.05", "23.02", "23.11")))
