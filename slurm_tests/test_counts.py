@@ -1,6 +1,18 @@
 """How many GPUs, nodes and tasks each option gives, and what each task then sees."""
 
-from grescheck.checks import EITHER, SANDBOX, SHARED_NODES, Feature, Request, cases, count_of, expects, needs, spec
+from grescheck.checks import (
+    EITHER,
+    SANDBOX,
+    SHARED_NODES,
+    Feature,
+    NotApplicable,
+    Request,
+    cases,
+    count_of,
+    expects,
+    needs,
+    spec,
+)
 
 pytestmark = needs(SHARED_NODES)
 
@@ -90,7 +102,8 @@ def test_tres_per_task(job):
     """--tres-per-task=gres/gpu gives that many for each task, and binds them to it."""
     each = count_of(job.request.per_task)
     assert job.allocation.gpu_count == each * job.request.ntasks
-    assert {len(task.devices) for task in job.tasks} == {each}
+    if job.cluster.has(Feature.TRES_PER_TASK_BINDS):
+        assert {len(task.devices) for task in job.tasks} == {each}
 
 
 @spec("srun(1)", "--ntasks-per-gpu")
@@ -140,4 +153,6 @@ def test_exclusive(job):
 )
 def test_runs_or_is_refused(job):
     """A request that the manual leaves open runs with its GPUs, or is refused: it does not wait for ever."""
+    if job.ran and not job.allocation.nodes:
+        raise NotApplicable("srun found no layout for its step, and ended the job before its GPUs could be read")
     assert job.refused or job.allocation.gpu_count >= max(count_of(job.request.in_total), 1)

@@ -21,6 +21,7 @@ from grescheck.sandbox.layouts import load_layout
 ROOT = Path(__file__).resolve().parent.parent
 GRESCHECK = (sys.executable, "-m", "grescheck")
 RELEASES = ("20.11", "22.05", "24.11", "26.05")
+RELEASES_RUN = sorted(path.name for path in (ROOT / "fixtures/captured").iterdir())  # own builds too
 LAYOUTS = ("mixed", "untyped", "threads", "multi_type")
 
 # Other names, sizes and types than any shipped layout has.

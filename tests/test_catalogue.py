@@ -8,7 +8,7 @@ import re
 
 import pytest
 from msgspec.structs import replace
-from support import LAYOUTS, ROOT
+from support import LAYOUTS, RELEASES_RUN, ROOT
 from test_faults import broken_sites, header
 
 from grescheck.errors import NotApplicable
@@ -22,7 +22,6 @@ from grescheck.rules.facts import facts
 from grescheck.rules.judge import all_rules
 from grescheck.sandbox.layouts import load_layout
 
-RELEASES_RUN = ("20.11", "22.05", "23.11", "24.11", "25.11", "26.05")
 OPTIONS = """gpus gpus_per_node gpus_per_socket gpus_per_task gres tres_per_task ntasks_per_gpu cpus_per_task
 cpus_per_gpu threads_per_core hint mem mem_per_cpu mem_per_gpu nodes ntasks ntasks_per_node sockets_per_node
 exclusive overcommit nodelist""".split()

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT
+from support import RELEASES_RUN, ROOT
 
 from grescheck.errors import NotUnderstood
 from grescheck.model.gres import count_of
@@ -16,7 +16,7 @@ CAPTURED = ROOT / "fixtures/captured"
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
 
-@pytest.fixture(params=["20.11", "22.05", "23.11", "24.11", "25.11", "26.05"])
+@pytest.fixture(params=RELEASES_RUN)
 def release(request):
     return request.param
 
@@ -109,7 +109,7 @@ def test_the_cluster(release):
     )
 
 
-@pytest.mark.parametrize("release", ["23.11", "24.11", "25.11", "26.05"])
+@pytest.mark.parametrize("release", [each for each in RELEASES_RUN if each >= "23.02"])
 def test_json_agrees_with_text(release):
     def view(nodes):
         return [(node.name, node.memory, node.gpu_indexes) for node in nodes]

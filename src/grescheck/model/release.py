@@ -39,6 +39,8 @@ class Feature(Enum):
     OVERLAP_SHARES_GPUS = "sharing GPUs between steps with --overlap", Release(22, 5)
     JSON = "scontrol --json", Release(23, 2)
     TRES_PER_TASK = "--tres-per-task", Release(23, 2)
+    SLASH_IN_TRES_PER_TASK = "gres/gpu, not gres:gpu, in --tres-per-task", Release(23, 11)
+    TRES_PER_TASK_BINDS = "binding that --tres-per-task implies", Release(23, 11)
     TRES_BIND = "--tres-bind", Release(23, 11)
     STEP_CPUS_PER_GPU = "--cpus-per-gpu on a step", Release(23, 11)
     STEP_GPUS_OVERRIDE_THE_JOBS = "a step's --gpus replacing the job's --gpus-per-node", Release(24, 11)

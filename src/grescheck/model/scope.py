@@ -12,6 +12,7 @@ from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Node, Partition
 from grescheck.model.gres import count_of
 from grescheck.model.policy import Policy
+from grescheck.model.release import Feature
 from grescheck.model.request import MEMORY_OPTIONS, Request
 from grescheck.model.site import Submit
 from grescheck.model.submission import Submission
@@ -102,7 +103,7 @@ class Scope:
 
         def sized(request: Request) -> Request:
             partition = request.partition or self.partition.name
-            return request if as_typed else self.policy.sized(request, submission.launcher, partition)
+            return request if as_typed else self._spelt(self.policy.sized(request, submission.launcher, partition))
 
         components = tuple(sized(line).over(extra) for line, extra in zip(submission.components, additions))
         components = tuple(line.but(exclude=extra.exclude) for line, extra in zip(components, additions))
@@ -116,6 +117,12 @@ class Scope:
             self.policy.rewritten(request, submission.launcher, request.partition or (default.name if default else ""))
             for request in submission.requests
         )
+
+    def _spelt(self, request: Request) -> Request:
+        """As this release's manual has it."""
+        if request.tres_per_task and not self.cluster.has(Feature.SLASH_IN_TRES_PER_TASK):
+            return request.but(tres_per_task=request.tres_per_task.replace("gres/", "gres:"))
+        return request
 
     def _additions(self, request: Request, as_typed: bool) -> Request:
         """Only what the request leaves unsaid, so that nothing of it is overridden."""

@@ -108,7 +108,7 @@ def _undefined(request: Request, cluster: Cluster) -> str | None:
         return "the cluster does not use select/cons_tres"
     if request.unmodelled:
         return f"we do not model {' '.join(request.unmodelled)}"
-    if request.names_gpus_per_node_twice or (request.gpus_per_task and "gres/gpu" in (request.tres_per_task or "")):
+    if request.names_gpus_per_node_twice or (request.gpus_per_task and "gpu" in (request.tres_per_task or "")):
         return "two options give the same number of GPUs"
     if any(kinds != types[0] or (None in kinds and len(kinds) > 1) for kinds in types):
         return "its options do not name the same GPU types"
@@ -162,6 +162,8 @@ def _unpromised(request: Request, cluster: Cluster) -> str | None:
     }
     if any(is_used and not cluster.has(feature) for feature, is_used in used.items()):
         return "this release lacks one of its options"
+    if ("gres:" if cluster.has(Feature.SLASH_IN_TRES_PER_TASK) else "gres/") in (request.tres_per_task or ""):
+        return "this release's manual spells a GRES in --tres-per-task otherwise"
     return None
 
 

@@ -60,6 +60,8 @@ def _binding(part: Part) -> tuple[str, str]:
     explicit = request.gpu_bind or request.tres_bind
     if request.binding[0] == "per_task" and not part.cluster.has(Feature.PER_TASK_BINDING):
         return ("none", "") if not explicit else ("", "")
+    if request.tres_per_task and not (explicit or part.cluster.has(Feature.TRES_PER_TASK_BINDS)):
+        return ("", "")
     return request.binding if request.wants_gpus and not request.names_gpus_per_node_twice else ("", "")
 
 

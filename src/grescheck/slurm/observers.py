@@ -34,7 +34,8 @@ def observe(client: Client, cluster: Cluster, job_id: int) -> dict[str, Observat
 
 def parse_json(text: str) -> Observation:
     with understanding("scontrol --json", text):
-        job = json.loads(text)["jobs"][0]
+        document = json.loads(text)
+        job = document["jobs"][0]
         resources = job["job_resources"]
         if "allocated_nodes" in resources:
             held = [(node["nodename"], node["memory_allocated"]) for node in resources["allocated_nodes"]]
@@ -42,6 +43,8 @@ def parse_json(text: str) -> Observation:
             held = [(node["name"], node["memory"]["allocated"]) for node in resources["nodes"]["allocation"]]
         details = job["gres_detail"] or [""] * len(held)
         nodes = tuple(NodeGrant(name, 0, memory, parse_gres(details[at])) for at, (name, memory) in enumerate(held))
+        if "tres_alloc_str" not in job and document["errors"]:
+            return Observation(nodes)  # without a database, 23.02 gives up before it reaches the TRES
         return Observation(nodes, parse_tres(job["tres_alloc_str"]))
 
 
