@@ -193,7 +193,7 @@ class GpuLimit(Struct, frozen=True, omit_defaults=True, kw_only=True):
     max_mps_per_job: Count = 0
 
 
-class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True):
+class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True, cache_hash=True):
     name: Annotated[str, Meta(pattern=r"\A[\w.+-]*\Z")] = ""
     version: Annotated[str, Meta(pattern=r"\A(\d\d\.\d\d\S*)?\Z")] = ""
     settings: Settings = Settings()

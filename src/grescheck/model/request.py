@@ -57,8 +57,11 @@ class Request:
 
     def given(self) -> dict[str, Any]:
         """The fields that are set."""
-        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return {field.name: value for field, value in values if value is not field.default and value != ()}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if value is not None and value is not False and value != ()
+        }
 
     def options(self) -> list[str]:
         rendered: list[str] = []
@@ -75,10 +78,13 @@ class Request:
 
     def over(self, weaker: Request) -> Request:
         """Both sets of options, these winning. Any memory option displaces the weaker side's."""
-        if any(name in MEMORY_OPTIONS for name in self.given()):
+        given = self.given()
+        if not (given and weaker.given()):
+            return self if given else weaker
+        if any(name in MEMORY_OPTIONS for name in given):
             weaker = weaker.but(**dict.fromkeys(MEMORY_OPTIONS))
         lists = {name: (*getattr(weaker, name), *getattr(self, name)) for name in ("neutral", "unmodelled")}
-        return weaker.but(**{**self.given(), **lists})
+        return weaker.but(**{**given, **lists})
 
     @property
     def in_total(self) -> tuple[Gres, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import shlex
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +30,7 @@ class Submission:
     def but(self, **changes: Any) -> Submission:
         return dataclasses.replace(self, **changes)
 
-    @property
+    @functools.cached_property
     def requests(self) -> tuple[Request, ...]:
         """What each component asks for. The command line beats variables, and they beat #SBATCH lines."""
         weakest = self.directives or (Request(),) * len(self.components)

@@ -113,9 +113,14 @@ class Conductor:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        raised = call.excinfo
+        is_verdict = call.when == "call" or (call.when == "setup" and raised)
+        if self.recorder and is_verdict:
+            call.excinfo = None  # or pytest spends a third of the run on tracebacks that we replace
         report = yield
-        if self.recorder and (call.when == "call" or (call.when == "setup" and call.excinfo)):
-            result = self.assessor.assess(blank_result(item), self.work.jobs, explained(call.excinfo))
+        call.excinfo = raised
+        if self.recorder and is_verdict:
+            result = self.assessor.assess(blank_result(item), self.work.jobs, explained(raised))
             if bench := self.work.bench:
                 result, as_judged = self._unless_restarted(result, self.work.began, self.work.ended), result
                 if result is not as_judged:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -75,6 +76,7 @@ def contradiction(request: Request, cluster: Cluster) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=2048)  # the plan, the flight and three rules ask about each job
 def _admit_one(request: Request, cluster: Cluster) -> Admission:
     if reason := contradiction(request, cluster):
         return Admission(Decision.MUST_BE_REFUSED, reason)
