@@ -284,9 +284,13 @@ class Flight:
     def _while_pending(
         self, pending: list[Entry], until_pending: bool, on_idle_cluster: bool, now: float
     ) -> Evidence | None:
-        reason = self.waiting_for = next((entry.reason for entry in pending if entry.reason != "None"), "None")
-        outcome = None
-        if until_pending and reason not in ("None", "BeginTime"):
+        reason = next((entry.reason for entry in pending if entry.reason != "None"), "None")
+        # Without a database, 24.05 shows a job that waits for resources as InvalidAccount and None by turns.
+        if reason == "InvalidAccount" and not self._scope.cluster.settings.accounting:
+            reason = "Resources"
+        self.waiting_for, outcome = reason, None
+        was_passed_over = self._timing.on_idle_cluster and now - self._sent > 4 * _STUCK_AFTER
+        if until_pending and (reason not in ("None", "BeginTime") or was_passed_over):
             outcome = Outcome.WAITING
         # Slurm holds a job itself when it finds no way to lay it out. No person is that quick.
         elif messages.NEVER_FITS.search(reason) or (
