@@ -160,7 +160,7 @@ class Flight:
             raise NoEvidence(f"the job got {hostlist.fold(unknown)}, which the cluster lacked when the run began")
         job = Job(self.submission, self.requests, self._scope.cluster, evidence)
         if job.refused or evidence.outcome is Outcome.STUCK:
-            self._rule_out_lost_nodes(no_older_than=0)
+            self._rule_out_lost_nodes(no_older_than=0.1)
         return job
 
     def _said(self) -> str:
@@ -209,7 +209,18 @@ class Flight:
             raise NoEvidence(f"the job was allocated, but its record is gone: {said}")
         if messages.DISTURBANCE.search(said) or not self.is_over or not self.launch.status:
             raise NoEvidence(f"the job was ended before it ran: {said}")
+        if self._nodes_are_registering():
+            self.is_over = False
+            self._send_again(f"the nodes did not register with the restarted controller: {said}")
+            return None
         return Evidence(Outcome.REFUSED, messages=said)
+
+    def _nodes_are_registering(self) -> bool:
+        """A restarted controller refuses GPU jobs until it has heard from their nodes."""
+        if admit(self.requests, self._scope.cluster).decision is Decision.MUST_BE_REFUSED:
+            return False
+        were_up = {node.name for node in self._scope.nodes}
+        return any(node.state == "unknown" and node.name in were_up for node in self._lane.nodes_now(0))
 
     def _explain_early_end(self, entry: Entry) -> Evidence:
         said, allocations = self._said(), self._record(entry.job_id)
