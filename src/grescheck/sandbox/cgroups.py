@@ -10,7 +10,7 @@ from grescheck.errors import UsageError
 
 _ROOT = Path("/sys/fs/cgroup")
 _V1_CONTROLLERS = ("cpuacct", "cpuset", "devices", "freezer", "memory")
-_V2_CONTROLLERS = ("cpu", "cpuset", "memory")
+_V2_CONTROLLERS = ("cpu", "cpuset", "memory", "pids")  # 22.05 overlooks the last that a cgroup lists
 _ENABLE = " ".join(f"+{name}" for name in _V2_CONTROLLERS)
 _OWN_LEAF = "grescheck"
 
@@ -51,7 +51,7 @@ def in_new_cgroups(command: str, name: str, listing: Path, preparation: list[str
                 (parent / name / setting).write_text((parent / setting).read_text())
         join.append(f"echo 0 > {shlex.quote(str(parent / name / 'cgroup.procs'))}")
     start = _start_under_v2(command) if is_v2() else _start_under_v1(command, list(hierarchies))
-    inside = "\n".join([*preparation, f"mount -t tmpfs cgroups {_ROOT}", *start])
+    inside = "\n".join([*preparation, *start])
     return f"({'; '.join(join)}; exec unshare --cgroup --mount /bin/sh -ec {shlex.quote(inside)})"
 
 
@@ -77,13 +77,14 @@ def _start_under_v1(command: str, hierarchies: list[str]) -> list[str]:
         for controllers in hierarchies
         for name in controllers.split(",")
     ]
-    return [*mounts, f"exec {command}"]
+    return [f"mount -t tmpfs cgroups {_ROOT}", *mounts, f"exec {command}"]
 
 
 def _start_under_v2(command: str) -> list[str]:
     """Lays the tree out as systemd would. slurmd finds its top through process 1, so each node gets its own."""
     slurmd = f"(echo 0 > {_ROOT}/system.slice/slurmd/cgroup.procs; exec {command}) & wait"
     return [
+        f"umount --lazy {_ROOT}",  # slurmd would find the host's in mountinfo
         f"mount -t cgroup2 cgroup2 {_ROOT}",
         f"mkdir -p {_ROOT}/init.scope {_ROOT}/system.slice/slurmd",
         f"echo 0 > {_ROOT}/init.scope/cgroup.procs",
