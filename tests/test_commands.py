@@ -54,7 +54,7 @@ def test_check_reads_a_script_and_never_runs_it(tmp_path):
 def test_explore_finds_and_shrinks_a_fault(tmp_path):
     layout = ROOT / "fixtures/faults/memory_halved.toml"
     done = grescheck(
-        "explore", "--slurm=22.05", "--layout", layout, "--seed=3", "--max-examples=25", cwd=tmp_path
+        "explore", "--slurm=22.05", "--layout", layout, "--seed=3", "--max-examples=60", cwd=tmp_path
     ).expect(1)
     reports = [path.read_text() for path in done.out.glob("new-*.md")]
     smallest = min(reports, key=lambda report: report.count(" --"))

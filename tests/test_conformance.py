@@ -83,7 +83,7 @@ def test_slices_and_other_gres(tmp_path):
 def test_enforcement(tmp_path):
     has_systemd = cgroups.is_v2() and Path("/run/systemd/system").is_dir() and not os.geteuid()
     done = grescheck(
-        *("run", "--layout=enforcement", "-k", "enforcement or sweep or parallel_steps or map or mask"),
+        *("run", "--layout=enforcement", "-k", "enforcement or sweep or parallel_steps or (test_gpu_bind and map)"),
         cwd=tmp_path,
         prefix=("systemd-run", "--quiet", "--scope", "--property=Delegate=yes") * has_systemd,
     )

@@ -33,7 +33,7 @@ def main(options: argparse.Namespace) -> int:
         submissions = generate(target.scope, seed, options.max_examples)
         assessor = Assessor(known_defects(), sandbox_command=target.sandbox_command)
         pool = Pool(target)
-        search = Search(pool, assessor, options.max_seconds, lambda future: future.result())
+        search = Search(pool, assessor, options.max_seconds)
         try:
             search.try_all(submissions, _Progress(search, len(submissions)))
             for discovery in search.discoveries.values():

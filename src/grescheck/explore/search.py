@@ -35,8 +35,8 @@ class Discovery:
 
 
 class Search:
-    def __init__(self, pool: Pool, assessor: Assessor, seconds: float, wait: Callable[[Future[Work]], Work]) -> None:
-        self._pool, self._assessor, self._wait = pool, assessor, wait
+    def __init__(self, pool: Pool, assessor: Assessor, seconds: float) -> None:
+        self._pool, self._assessor = pool, assessor
         self._deadline = time.monotonic() + seconds
         self.verdicts: Counter[Verdict] = Counter()
         self.without_evidence: list[tuple[Submission, Result]] = []
@@ -84,7 +84,7 @@ class Search:
                 return
             submission, future = waiting.popleft()
             if self.has_time or not future.cancel():
-                work = self._wait(future)
+                work = future.result()
                 yield (
                     submission,
                     self._assessor.assess(Result(id="explore", verdict=Verdict.PASS), work.jobs, work.error),
