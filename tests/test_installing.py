@@ -78,7 +78,7 @@ def test_the_readmes_commands_from_a_fresh_clone(tmp_path):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="every other test is then run by an ordinary user")
-def test_an_ordinary_user_with_a_read_only_checkout():
+def test_an_ordinary_user_with_a_read_only_checkout_beside_another_users_sandbox(cluster):
     user = pwd.getpwnam("nobody")
     with tempfile.TemporaryDirectory() as name:
         home = Path(name)
@@ -101,3 +101,5 @@ def test_an_ordinary_user_with_a_read_only_checkout():
             extra_groups=[],
         )
         assert int(re.search(r"(\d+) passed", output)[1]) >= 60
+    assert cluster.jobs("-t", "all") == {}
+    cluster.occupy("--gpus=1")

@@ -86,7 +86,7 @@ def _tidy_table(table: dict[str, Any], expected: inspect.StructType, path: str) 
 
 def _in_plain_words(message: str) -> str:
     problem, _, where = message.partition(" - at `$.")
-    problem = re.sub(r"Expected `str` matching regex .*", "holds a character that Slurm does not allow there", problem)
+    problem = re.sub(r"Expected `str` matching regex .*", "is empty, or holds a character that is not allowed", problem)
     problem = problem.replace("Object missing required field", "needs the key")
     return f"{where.rstrip('`')}: {problem}" if where else problem
 
