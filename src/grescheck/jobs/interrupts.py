@@ -11,6 +11,10 @@ from typing import Any, Callable
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+class Interrupt(KeyboardInterrupt):
+    """Once a plain KeyboardInterrupt has left an `exec`, as in an import, Python dies of SIGINT though we catch it."""
+
+
 @contextlib.contextmanager
 def _handled_by(handler: Callable[[int, Any], None]) -> Iterator[None]:
     # Under nohup, HUP stays ignored.
@@ -31,7 +35,7 @@ def interruptible() -> contextlib.AbstractContextManager[None]:
         nonlocal raised
         if not raised:
             raised = True
-            raise KeyboardInterrupt(signal.Signals(number).name)
+            raise Interrupt(signal.Signals(number).name)
 
     return _handled_by(interrupt)
 
