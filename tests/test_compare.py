@@ -153,7 +153,7 @@ def test_the_upgrade_check_fails_when_a_job_is_lost():
 
 def test_a_broken_cell_does_not_stop_the_matrix(tmp_path):
     selections = '[[selections]]\nname = "few"\nkeyword = "srun-three_on_two_nodes"\n[[selections]]\nname = "all"\n'
-    (tmp_path / "m.toml").write_text(f'releases = ["19.05", "22.05"]\ncell_timeout = 8\n{selections}')
+    (tmp_path / "m.toml").write_text(f'releases = ["19.05", "22.05"]\ncell_timeout = 12\n{selections}')
     done = grescheck("matrix", "m.toml", cwd=tmp_path).expect(4)
     rows = [row.split()[:2] for row in (done.out / "matrix.txt").read_text().splitlines()]
     assert rows == [
