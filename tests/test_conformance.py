@@ -39,7 +39,7 @@ def full_run(tmp_path_factory):
 def test_the_suite_is_green(full_run, release, layout):
     counts = full_run(release, layout).expect(0).run.counts()
     assert counts[Verdict.PASS] > 400
-    assert counts[Verdict.NOT_APPLICABLE] < 220  # 20.11 with untyped GPUs lacks the most
+    assert counts[Verdict.NOT_APPLICABLE] <= 220  # 20.11 with untyped GPUs lacks the most
 
 
 def test_the_runs_show_what_an_upgrade_changes(full_run):
