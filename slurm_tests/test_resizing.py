@@ -15,7 +15,7 @@ from grescheck.checks import SHARED_NODES, Request, needs, scenario, spec
 @scenario(jobs=1, launchers=["sbatch", "salloc"])
 def test_a_job_that_shrinks(bench, gpus):
     """It keeps what it had on its remaining node, the other node gets its GPU back, and nothing leaks at the end."""
-    free = {node.name: bench.node_now(node.name).free_gpus for node in bench.scope.nodes}
+    free = {node.name: node.free_gpus for node in bench.nodes_now()}
     holder = bench.start(Request(nodes=2, mem=200, **gpus))
     kept, released = holder.job.allocation.nodes
     shrunk = holder.shrink_to(kept.name)

@@ -94,6 +94,9 @@ class Bench:
     def node_now(self, name: str) -> Node:
         return self.lane.patiently(lambda: discover_nodes(self.lane.client, name))[0]
 
+    def nodes_now(self) -> tuple[Node, ...]:
+        return self.lane.nodes_now(0)
+
     def note(self, job: Job) -> Job:
         self.jobs.append(job)
         # A tiny job is expected to be killed, and is there for its allocation alone.

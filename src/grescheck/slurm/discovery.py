@@ -20,7 +20,7 @@ _UNSET = ("", "(null)", "none", "unlimited", "n/a")
 
 
 def discover(client: Client) -> Cluster:
-    config = parse_config(client.output("scontrol", "show", "config"))
+    config = read_config(client)
     partitions = client.output("scontrol", "--all", "show", "partitions")
     if "PartitionName=" not in partitions and "No partitions" in partitions:
         raise NoEvidence("the cluster shows us no partition")
@@ -37,6 +37,10 @@ def discover(client: Client) -> Cluster:
         qos=qos,
         accounts=accounts,
     )
+
+
+def read_config(client: Client) -> dict[str, str]:
+    return parse_config(client.output("scontrol", "show", "config"))
 
 
 def discover_nodes(client: Client, name: str = "") -> tuple[Node, ...]:
@@ -64,13 +68,13 @@ def personal_defaults(client: Client) -> Path | None:
         has_options = re.search(rb"^\s*[^#\s]", file.read_bytes(), re.MULTILINE)
     except OSError:
         return None
-    config = parse_config(client.output("scontrol", "show", "config")) if has_options else {}
+    config = read_config(client) if has_options else {}
     return file if "user_defaults" in config.get("CliFilterPlugins", "") else None
 
 
 def not_modelled(client: Client) -> list[str]:
     """The settings in use that can change what a job gets, and that a site file has no key for."""
-    config = parse_config(client.output("scontrol", "show", "config"))
+    config = read_config(client)
     keys = (
         "CliFilterPlugins",
         "Prolog",

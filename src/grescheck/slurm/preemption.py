@@ -8,7 +8,7 @@ from grescheck.errors import NoEvidence, UsageError
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Partition
 from grescheck.slurm.client import Client
-from grescheck.slurm.discovery import parse_config
+from grescheck.slurm.discovery import read_config
 from grescheck.slurm.limits import associations, table
 
 
@@ -19,7 +19,7 @@ def preemption_risk(client: Client, cluster: Cluster, partition: Partition, qos:
     if not (kind or forces_sharing):
         return None
     # A partition that sets a mode does not show the cluster's GANG or WITHIN, which hold there all the same.
-    mode = parse_config(client.output("scontrol", "show", "config")).get("PreemptMode", "unknown").lower()
+    mode = read_config(client).get("PreemptMode", "unknown").lower()
     if forces_sharing and re.search("gang|unknown", mode):
         return f"jobs in partition {partition.name} take turns with others, which Slurm suspends meanwhile"
     if "partition_prio" in kind:
