@@ -1,12 +1,17 @@
 """Outages, interference and signals. None may hang, pass, or be blamed on the arithmetic."""
 
+import contextlib
+import dataclasses
 import os
 import signal
 import tempfile
 import time
 
 import pytest
-from support import eventually, finished, grescheck, processes_naming, running_cluster, started
+from support import eventually, finished, grescheck, processes_naming, running_cluster, started, submission
+
+from grescheck.slurm.launchers import Ticket
+from grescheck.slurm.terminal import TerminalLaunch
 
 THREE = ("-k", "test_with_one_gpu and not per_node and not per_task and 123M")
 MANY = ("-k", "test_with_one_gpu and (12M or 123M or 1234M)", "--max-jobs=3")
@@ -115,6 +120,16 @@ def test_a_job_that_is_preempted_is_inconclusive(tmp_path):
             cluster.occupy("-p", "urgent", "-N3", "--exclusive")
             done = finished(process, tmp_path).expect(10)
     assert_not_blamed(done)
+
+
+def test_a_shell_that_stops_to_wait_for_its_terminal_is_woken(cluster):
+    """salloc leaves about one in 400 so."""
+    stopping = ("sh", "-c", """exec "$@" -c 'kill -STOP $$; exec /bin/sh'""", "sh")
+    client = dataclasses.replace(cluster.client, prefix=(*cluster.client.prefix, *stopping))
+    ticket = Ticket("shell", "elsewhere", minutes=1, step_patience=30, folder=cluster.folder)
+    with contextlib.closing(TerminalLaunch(submission("salloc --gpus=1").but(terminal=True), client, ticket)) as launch:
+        launch.start()
+        assert eventually(lambda: launch.poll(0.1) or launch.has_reported)
 
 
 def test_a_hanging_prolog_is_inconclusive(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 
 import pexpect
 
@@ -39,6 +40,8 @@ class TerminalLaunch(Launch):
         try:
             self.output += self._child.read_nonblocking(2**16, seconds).replace("\r", "")
         except pexpect.TIMEOUT:
+            if self._to_type:
+                self._wake_shell()
             return
         except pexpect.EOF:
             self._child.wait()
@@ -58,3 +61,9 @@ class TerminalLaunch(Launch):
     def close(self) -> None:
         with contextlib.suppress(pexpect.ExceptionPexpect):
             self._child.close(force=True)
+
+    def _wake_shell(self) -> None:
+        """A shell that starts before salloc hands it the terminal stops itself, and salloc never continues it."""
+        with contextlib.suppress(OSError):
+            if (group := os.tcgetpgrp(self._child.child_fd)) > 0:
+                os.killpg(group, signal.SIGCONT)
