@@ -132,6 +132,18 @@ def test_a_shell_that_stops_to_wait_for_its_terminal_is_woken(cluster):
         assert eventually(lambda: launch.poll(0.1) or launch.has_reported)
 
 
+@pytest.mark.parametrize("launcher", ["srun", "salloc"])
+def test_a_job_that_waits_on_a_terminal_is_sent_once(cluster, launcher):
+    ticket = Ticket("shell", "elsewhere", minutes=1, step_patience=30, folder=cluster.folder)
+    held = submission(f"{launcher} --hold --gpus=1").but(terminal=True)
+    with contextlib.closing(TerminalLaunch(held, cluster.client, ticket)) as launch:
+        launch.start()
+        eventually(lambda: launch.poll(0.1) or launch.job_id)
+        for _ in range(10):
+            launch.poll(0.1)
+        assert cluster.jobs("-t", "all") == {str(launch.job_id): "shell"}
+
+
 def test_a_hanging_prolog_is_inconclusive(tmp_path):
     with running_cluster(tmp_path, prolog=slow_tasks(21)) as cluster:
         done = cluster.grescheck("run", *THREE, "--queue-timeout=2").expect(10)

@@ -65,5 +65,6 @@ class TerminalLaunch(Launch):
     def _wake_shell(self) -> None:
         """A shell that starts before salloc hands it the terminal stops itself, and salloc never continues it."""
         with contextlib.suppress(OSError):
-            if (group := os.tcgetpgrp(self._child.child_fd)) > 0:
+            # Never the launcher, which would submit its job again.
+            if (group := os.tcgetpgrp(self._child.child_fd)) not in (0, self._child.pid):
                 os.killpg(group, signal.SIGCONT)
