@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import threading
@@ -17,6 +18,7 @@ from grescheck.jobs.cleanup import cancel_jobs
 from grescheck.jobs.flight import Flight, QueueTimeout, Timing
 from grescheck.jobs.lanes import ControllerDied, Lane
 from grescheck.jobs.ledger import Ledger
+from grescheck.jobs.pacing import Pacer, always_queues
 from grescheck.jobs.target import Target
 from grescheck.model.evidence import Evidence, Outcome
 from grescheck.model.job import Job
@@ -63,6 +65,7 @@ class Pool:
         self.left_behind = ""
         self.is_closed = False
         self._executor = ThreadPoolExecutor(target.max_jobs, thread_name_prefix="job")
+        self._pacer = Pacer(sum(node.free_gpus for node in self.scope.nodes))
         self._futures: list[Future[Work]] = []
         self._by_submission: dict[tuple[str, Submission], Future[Work]] = {}
         self._benches: set[Bench] = set()
@@ -84,7 +87,13 @@ class Pool:
         self._futures.append(future := self._executor.submit(self._work, action, launcher, alone))
         return future
 
-    def needs_busy_resources(self, submission: Submission) -> bool:
+    def place_in_line(self, submission: Submission | None) -> int:
+        """Jobs that must wait, for the scheduler or for other people's, go last, so that they hold up none of ours."""
+        if not submission or self.target.is_sandbox:
+            return 0
+        return 2 if self._needs_busy_resources(submission) else int(always_queues(submission))
+
+    def _needs_busy_resources(self, submission: Submission) -> bool:
         """Whether it could run, but not in what other jobs left free when the run began."""
         cluster = self.scope.cluster
         if cluster.what_is_free is cluster:
@@ -147,13 +156,14 @@ class Pool:
         return work
 
     def _one_job(self, submission: Submission, bench: Bench) -> None:
-        busy = self.needs_busy_resources(submission)
+        busy = self._needs_busy_resources(submission)
         if busy and self._gave_up_on_busy_nodes:
             raise NoEvidence("not sent: other jobs hold what it needs, and a job like it has already timed out")
         if self._timeouts_in_a_row >= 2 * self.target.max_jobs:
             raise NoEvidence(f"not sent: the last {2 * self.target.max_jobs} jobs all timed out in the queue")
         try:
-            bench.queue_confined(submission) if submission.requests[0].hold else bench.run_confined(submission)
+            with contextlib.nullcontext() if self.target.is_sandbox else self._pacer.turn(submission):
+                bench.queue_confined(submission) if submission.requests[0].hold else bench.run_confined(submission)
         except ControllerDied:
             requests = self.scope.effective_requests(submission)
             bench.note(Job(submission, requests, self.scope.cluster, Evidence(Outcome.CRASHED)))

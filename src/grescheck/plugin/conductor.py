@@ -162,11 +162,7 @@ class Conductor:
     def _round(self, session: pytest.Session, plans: dict[pytest.Item, planning.Plan]) -> None:
         pool = Pool(self.target)
         try:
-            # Jobs that must wait for other people's go last, so that they hold up none of ours.
-            order = sorted(
-                plans.items(),
-                key=lambda entry: bool(entry[1].submission and pool.needs_busy_resources(entry[1].submission)),
-            )
+            order = sorted(plans.items(), key=lambda entry: pool.place_in_line(entry[1].submission))
             awaited = {item: _send(pool, plan) for item, plan in order}
             for item, following in zip(session.items, [*session.items[1:], None]):
                 future = awaited.pop(item)
