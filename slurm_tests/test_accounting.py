@@ -7,6 +7,7 @@ from grescheck.checks import (
     GPUS_ACCOUNTED,
     SHARED_NODES,
     Need,
+    NoEvidence,
     NotApplicable,
     Request,
     Submission,
@@ -90,7 +91,9 @@ def is_held_back(bench, request):
         job = bench.queue(request).job
     except TurnedAway:
         return True
-    return not job.ran and ("GRES" in job.allocation.reason if job.parts else job.refused)
+    if job.parts and not job.ran and "GRES" not in job.allocation.reason:
+        raise NoEvidence(f"the job waits for {job.allocation.reason}, which hides whether the limit would stop it")
+    return not job.ran and bool(job.parts or job.refused)
 
 
 @spec("sacctmgr(1)", "MaxTRESPerJob")

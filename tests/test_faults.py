@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ROOT, grescheck
+from support import ROOT, grescheck, job_submit
 
 FAULTS = ROOT / "fixtures/faults"
 
@@ -53,3 +53,23 @@ def test_a_waiver_covers_its_node_until_it_expires(tmp_path, node, expires, code
         "run", "--layout", FAULTS / "node_memory_short.toml", "--site=site.toml", "-m", "sweep", cwd=tmp_path
     )
     assert ("ticket 7" in done.expect(code).output) == (node == "n2")
+
+
+def on_layout_with_plugin(folder, layout, lua, selection):
+    (folder / "plugin.lua").write_text(lua)
+    text = (ROOT / f"fixtures/clusters/{layout}.toml").read_text()
+    (folder / "layout.toml").write_text(f'{text}\n[scripts]\njob_submit = "plugin.lua"\n')
+    return grescheck("run", "--slurm=22.05", "--layout=layout.toml", "-k", selection, cwd=folder)
+
+
+def test_limits_that_a_plugin_lets_jobs_escape_fail(tmp_path):
+    done = on_layout_with_plugin(tmp_path, "accounting", job_submit('job.qos = "normal"'), "limited and srun")
+    verdicts = {name: verdict for name, verdict in done.expect(1).verdicts().items() if "limited" in name}
+    assert len(verdicts) == 6
+    assert verdicts == {name: "fail" if "qos" in name else "pass" for name in verdicts}
+
+
+def test_a_job_that_keeps_the_node_it_gave_up_fails(tmp_path):
+    lua = job_submit("").replace("slurm_job_modify()", 'slurm_job_modify(job) job.req_nodes = "n[1-2]"')
+    done = on_layout_with_plugin(tmp_path, "mixed", lua, "shrinks and per_node").expect(1)
+    assert [verdict for name, verdict in done.verdicts().items() if "shrinks" in name] == ["fail", "fail"]

@@ -87,6 +87,29 @@ def test_nodelist_and_reservation_confine_the_jobs(cluster):
         assert set(cluster.slurm("squeue", "-h", "-t", "all", "-j", ids, "-o", "%N").split()) == {node}
 
 
+def test_on_one_node_no_heterogeneous_job_is_left_to_wait(cluster):
+    selection = "test_memory_of_heterogeneous_jobs or test_gpus_of_heterogeneous_jobs or test_het_group"
+    done = cluster.grescheck("run", "--nodelist=gpu-a07", "--queue-timeout=5", "-k", selection)
+    assert set(done.verdicts().values()) == {"not applicable"}
+    assert cluster.jobs("-t", "all") == {}
+
+
+def test_nodes_that_slurm_hides_are_never_powered_up(cluster):
+    """They are in their partition, but scontrol does not list them."""
+    woken = cluster.folder / "woken"
+    resume = cluster.folder / "resume"
+    resume.write_text(f"#!/bin/sh\ntouch {woken}\n")
+    resume.chmod(0o755)
+    cluster.reconfigure(
+        "NodeName=cloud1 NodeAddr=127.0.0.1 Port=1 State=CLOUD CPUs=16 RealMemory=30000 Gres=gpu:h200:8\n"
+        "NodeName=planned1 NodeAddr=127.0.0.1 Port=2 State=FUTURE CPUs=16 RealMemory=30000\n"
+        "PartitionName=bursting Nodes=big1,cloud1,planned1\n"
+        f"SuspendTime=600\nSuspendProgram=/bin/true\nResumeProgram={resume}"
+    )
+    cluster.grescheck("run", "--partition=bursting", "--queue-timeout=30", "-k", "mem_per_gpu and srun").expect(0)
+    assert not woken.exists()
+
+
 def test_a_configured_cluster_that_is_silent_never_means_the_sandbox(cluster):
     cluster.signal("KILL", cluster.files / "slurmctld.pid")
     done = cluster.grescheck("run", *SMALL).expect(10)

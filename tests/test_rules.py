@@ -22,6 +22,7 @@ COMMANDS = {
     "exclusive": "srun -w n2 --gpus=1 --exclusive",
     "het": "srun --gpus=1 -w n1 : --gpus=1 -w n2",
     "map": "srun -w n2 -n2 --gpus=4 --gpu-bind=map_gpu:1,0",
+    "long_map": "srun -w n2 -n3 --gpus=4 --gpu-bind=map_gpu:1,0,2",
     "closest": "srun -w n2 -n2 --gpus=2 --gpu-bind=closest",
     "binding": "srun -w n2 -c2 --gpus=1 --gres-flags=enforce-binding",
     "shard": "srun --gres=shard:2",
@@ -214,14 +215,17 @@ def test_a_rule_passes_and_fails(jobs, rule):
 
 def test_a_map_is_judged_where_gpus_have_names(jobs):
     def named(*uuids):
+        job = jobs["map" if len(uuids) == 2 else "long_map"]
         tasks = [
             replace(each, variables={**each.variables, "CUDA_VISIBLE_DEVICES": uuid})
-            for each, uuid in zip(jobs["map"].tasks, uuids)
+            for each, uuid in zip(job.tasks, uuids)
         ]
-        return [each.rule.id for each in judge(own_step(tasks=tuple(tasks))(jobs["map"])).violations]
+        return [each.rule.id for each in judge(own_step(tasks=tuple(tasks))(job)).violations]
 
     assert "devices.mapped" not in named("GPU-b", "GPU-a")
     assert "devices.mapped" in named("GPU-a", "GPU-a")
+    assert "devices.mapped" not in named("GPU-b", "GPU-a", "GPU-c")
+    assert "devices.mapped" in named("GPU-b", "GPU-a", "GPU-a")
 
 
 def test_every_rule_states_a_promise_and_its_source():

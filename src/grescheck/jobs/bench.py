@@ -15,7 +15,7 @@ from grescheck.model.job import Job
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission, as_submission
-from grescheck.rules.admission import Decision, admit
+from grescheck.rules.admission import admit
 from grescheck.slurm.discovery import discover_nodes
 from grescheck.slurm.jobrecord import show_job
 from grescheck.slurm.queue import my_jobs
@@ -75,9 +75,7 @@ class Bench:
     def start(self, job: Request | Submission) -> Handle:
         """Starts a job, which then holds its resources."""
         submission = self._confined(job)
-        admission = admit(self.scope.effective_requests(submission), self.scope.cluster)
-        if admission.decision is Decision.MUST_BE_REFUSED:
-            raise NotApplicable(f"the case is too large for this cluster: {admission.reason}")
+        admit(self.scope.effective_requests(submission), self.scope.cluster).require_room()
         flight = self._send(submission)
         handle = Handle(self, flight, self.note(flight.wait(alone=self.active_jobs == 1)))
         assert handle.job.ran, f"the job did not run: {handle.job.evidence.messages}"

@@ -8,9 +8,8 @@ import signal
 import time
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from grescheck.errors import GrescheckError, NoEvidence
+from grescheck.jobs.absences import rule_out_lost_nodes, waits_for_nodes_to_register
 from grescheck.jobs.lanes import Lane
 from grescheck.model import hostlist
 from grescheck.model.evidence import Allocation, Evidence, Outcome, Step
@@ -18,7 +17,6 @@ from grescheck.model.job import Job
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission
-from grescheck.rules.admission import Decision, admit
 from grescheck.slurm import messages, observers, probe
 from grescheck.slurm.client import user_name
 from grescheck.slurm.jobrecord import show_job
@@ -160,7 +158,7 @@ class Flight:
             raise NoEvidence(f"the job got {hostlist.fold(unknown)}, which the cluster lacked when the run began")
         job = Job(self.submission, self.requests, self._scope.cluster, evidence)
         if job.refused or evidence.outcome is Outcome.STUCK:
-            self._rule_out_lost_nodes(no_older_than=0.1)
+            rule_out_lost_nodes(self.requests, self._scope, self._lane, no_older_than=0.1)
         return job
 
     def _said(self) -> str:
@@ -209,18 +207,11 @@ class Flight:
             raise NoEvidence(f"the job was allocated, but its record is gone: {said}")
         if messages.DISTURBANCE.search(said) or not self.is_over or not self.launch.status:
             raise NoEvidence(f"the job was ended before it ran: {said}")
-        if self._nodes_are_registering():
+        if waits_for_nodes_to_register(self.requests, self._scope, self._lane):
             self.is_over = False
             self._send_again(f"the nodes did not register with the restarted controller: {said}")
             return None
         return Evidence(Outcome.REFUSED, messages=said)
-
-    def _nodes_are_registering(self) -> bool:
-        """A restarted controller refuses GPU jobs until it has heard from their nodes."""
-        if admit(self.requests, self._scope.cluster).decision is Decision.MUST_BE_REFUSED:
-            return False
-        were_up = {node.name for node in self._scope.nodes}
-        return any(node.state == "unknown" and node.name in were_up for node in self._lane.nodes_now(0))
 
     def _explain_early_end(self, entry: Entry) -> Evidence:
         said, allocations = self._said(), self._record(entry.job_id)
@@ -313,7 +304,9 @@ class Flight:
         elif messages.NO_RESOURCES.search(reason):
             self._blocked_since = self._blocked_since or now
             if messages.NODES_MISSING.search(reason):
-                self._rule_out_lost_nodes(no_older_than=10 * self._timing.look_interval)
+                rule_out_lost_nodes(
+                    self.requests, self._scope, self._lane, no_older_than=10 * self._timing.look_interval
+                )
             if on_idle_cluster and now - self._blocked_since > _STUCK_AFTER:
                 outcome = Outcome.STUCK
         if outcome is None:
@@ -324,15 +317,3 @@ class Flight:
         return Evidence(
             outcome, tuple(dataclasses.replace(each, reason=reason) for each in allocations), messages=self._said()
         )
-
-    def _rule_out_lost_nodes(self, no_older_than: float) -> None:
-        """A job that needs a node which is out of service proves nothing by not running."""
-        cluster = self._scope.cluster
-        if admit(self.requests, cluster).decision is Decision.MUST_BE_REFUSED:
-            return
-        nodes = self._lane.nodes_now(no_older_than)
-        partition = cluster.partition(self.requests[0].partition)
-        members = set(hostlist.expand(partition.nodes if partition else ""))
-        lost = {node.name: node.reason for node in nodes if not node.in_service and node.name in members}
-        if lost and admit(self.requests, replace(cluster, nodes=nodes)).decision is not Decision.MUST_RUN:
-            raise NoEvidence(f"the job may need {hostlist.fold(lost)}, out of service: {next(iter(lost.values()))}")

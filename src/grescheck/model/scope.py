@@ -151,11 +151,10 @@ class Scope:
         @functools.cache
         def of(name: str) -> frozenset[str]:
             partition = self.cluster.partition(name)
-            known = self.cluster.nodes_by_name  # before 23.02, cloud nodes that are off are hidden
+            # Before 23.02, cloud nodes that are off are hidden. A job would start one up, and prove nothing there.
+            known = self.cluster.nodes_by_name
             members = hostlist.expand(partition.nodes) if partition else ()
-            return frozenset(
-                each for each in members if not (self.may_use(known[each]) if each in known else self.includes(each))
-            )
+            return frozenset(each for each in members if not (each in known and self.may_use(known[each])))
 
         return of
 

@@ -19,7 +19,7 @@ from grescheck.model.submission import Submission, as_submission
 from grescheck.model.units import parse_indexes
 from grescheck.plugin.declarations import CONS_TRES, EITHER, REFUSAL, RUN, WHOLE_CLUSTER, LaunchedCase
 from grescheck.results.verdicts import BrokenClaims
-from grescheck.rules.admission import Decision, admit
+from grescheck.rules.admission import COMPONENTS_MAY_NEVER_START, Decision, admit
 from grescheck.rules.registry import Claim
 
 
@@ -104,13 +104,15 @@ def _submission(launched: LaunchedCase, scope: Scope, expected: str) -> Submissi
     cannot_run = admission.decision is Decision.MUST_BE_REFUSED
     if expected == REFUSAL and not cannot_run:
         raise NotApplicable("on this cluster the request need not be refused")
-    if expected not in (REFUSAL, EITHER) and cannot_run:
-        raise NotApplicable(f"the case is too large for this cluster: {admission.reason}")
+    if expected not in (REFUSAL, EITHER):
+        admission.require_room()
     if (
         admission.decision is Decision.OPEN
         and admit(requests, scope.cluster.as_if_all_in_service).decision is Decision.MUST_RUN
     ):
         raise NotApplicable("the case needs nodes that are out of service")
+    if admission == COMPONENTS_MAY_NEVER_START and not scope.sandbox:
+        raise NotApplicable(f"the job could wait for ever: {admission.reason}")
     for request in requests:
         if not cannot_run and (request.exclusive or request.mem == 0):
             WHOLE_CLUSTER.require(scope)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Callable, NamedTuple
 
+from grescheck.errors import NotApplicable
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Node
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU, count_of
@@ -35,6 +36,14 @@ class Admission:
     reason: str
     placement: tuple[Seat, ...] = ()
 
+    def require_room(self) -> None:
+        """For a case that is meant to run."""
+        if self.decision is Decision.MUST_BE_REFUSED:
+            raise NotApplicable(f"the case is too large for this cluster: {self.reason}")
+
+
+COMPONENTS_MAY_NEVER_START = Admission(Decision.OPEN, "its components do not clearly fit on nodes of their own")
+
 
 def admit(requests: Sequence[Request], cluster: Cluster) -> Admission:
     """For a job of these components."""
@@ -49,7 +58,7 @@ def admit(requests: Sequence[Request], cluster: Cluster) -> Admission:
     for request in requests:
         placement = _place(request, cluster, strict=True, taken=frozenset(seat.node for seat in seats))
         if not placement:
-            return Admission(Decision.OPEN, "its components do not clearly fit on nodes of their own")
+            return COMPONENTS_MAY_NEVER_START
         seats += placement
     return _must_run(seats)
 

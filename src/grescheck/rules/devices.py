@@ -158,10 +158,12 @@ def mapped(part: Part) -> Claims:
             and not part.takes_whole_nodes
         ):
             places = [(task, wanted[at % len(wanted)]) for at, task in enumerate(_bound_tasks(part, node))]
+            firsts = {tuple(gpus): (task, gpus) for task, gpus in reversed(places)}.values()
             for task, gpus in places:
                 if is_renumbered(task, part.cluster) or not all(device.isdigit() for device in task.devices):
                     yield _count(task, len(gpus), len(gpus))
-                    yield from _overlap(task, gpus, places[0], part.cluster)
+                    for first in firsts:
+                        yield from _overlap(task, gpus, first, part.cluster)
                 else:
                     yield exactly(listed(gpus), listed(task.devices), f"task {task.rank} sees {{}}", node.name)
 

@@ -53,6 +53,7 @@ DISTURBANCE = _any_of(
     "Job/step already completing",
     "has expired|Invalid job id",
     "error: .*Node failure",
+    "error: Nodes .* are still not ready",
     "DUE TO PREEMPTION|has been preempted",
     r"error: .*(?<!Task)prolog",
     "Task launch for .* failed",
