@@ -16,11 +16,11 @@ from grescheck.model.release import Release
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.submission import as_submission
-from grescheck.results.verdicts import known_defects
 from grescheck.rules.admission import contradiction
 from grescheck.rules.facts import facts
 from grescheck.rules.judge import all_rules
 from grescheck.sandbox.layouts import load_layout
+from grescheck.slurm.known_defects import known_defects
 
 OPTIONS = """gpus gpus_per_node gpus_per_socket gpus_per_task gres tres_per_task ntasks_per_gpu cpus_per_task
 cpus_per_gpu threads_per_core hint mem mem_per_cpu mem_per_gpu nodes ntasks ntasks_per_node sockets_per_node

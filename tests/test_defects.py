@@ -8,9 +8,10 @@ from support import RELEASES, grescheck, judged_jobs, submission
 
 from grescheck.model.release import Release
 from grescheck.results.record import Result, Verdict
-from grescheck.results.verdicts import Assessor, known_defects
+from grescheck.results.verdicts import Assessor
 from grescheck.rules.defects import explaining
 from grescheck.rules.judge import judge
+from grescheck.slurm.known_defects import known_defects
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -87,6 +87,14 @@ def test_nodelist_and_reservation_confine_the_jobs(cluster):
         assert set(cluster.slurm("squeue", "-h", "-t", "all", "-j", ids, "-o", "%N").split()) == {node}
 
 
+def test_a_job_that_pends_by_a_known_defect_is_known_only_beside_idle_nodes(tmp_path):
+    arguments = ("run", "-k", "test_options_together and srun-overcommitted_with_cpus", "--nodelist=big1")
+    with running_cluster(tmp_path, release="24.11") as cluster:
+        assert "known" in cluster.grescheck(*arguments, "--queue-timeout=16").expect(0).verdicts().values()
+        cluster.occupy("--nodelist=big1", "--gpus=1")
+        assert "--queue-timeout" in cluster.grescheck(*arguments, "--queue-timeout=16").expect(10).output
+
+
 def test_on_one_node_no_heterogeneous_job_is_left_to_wait(cluster):
     selection = "test_memory_of_heterogeneous_jobs or test_gpus_of_heterogeneous_jobs or test_het_group"
     done = cluster.grescheck("run", "--nodelist=gpu-a07", "--queue-timeout=5", "-k", selection)

@@ -19,11 +19,12 @@ from grescheck.model.submission import Submission
 from grescheck.plugin.console import wait_showing
 from grescheck.results import text
 from grescheck.results.record import Result, Verdict
-from grescheck.results.verdicts import Assessor, known_defects
+from grescheck.results.verdicts import Assessor
 from grescheck.rules.admission import admit
 from grescheck.rules.judge import judge
 from grescheck.rules.outcome import what_happened
 from grescheck.rules.registry import listed
+from grescheck.slurm.known_defects import known_defects
 
 
 def main(options: argparse.Namespace) -> int:

@@ -19,7 +19,8 @@ from grescheck.plugin.declarations import CONS_TRES
 from grescheck.results import folder
 from grescheck.results.record import Verdict
 from grescheck.results.text import printable
-from grescheck.results.verdicts import Assessor, known_defects
+from grescheck.results.verdicts import Assessor
+from grescheck.slurm.known_defects import known_defects
 
 _PROGRESS_EVERY = 5  # seconds
 

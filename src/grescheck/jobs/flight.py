@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from grescheck.errors import GrescheckError, NoEvidence
 from grescheck.jobs.absences import rule_out_lost_nodes, waits_for_nodes_to_register
 from grescheck.jobs.lanes import Lane
+from grescheck.jobs.stuck import StuckWatch
 from grescheck.model import hostlist
 from grescheck.model.evidence import Allocation, Evidence, Outcome, Step
 from grescheck.model.job import Job
@@ -55,6 +56,7 @@ class Flight:
         self._scope, self._lane, self._ticket, self._timing = scope, lane, ticket, timing
         self._launch: Launch | None = None
         self._sends = 0
+        self._stuck_watch: StuckWatch | None = None
 
     def send(self) -> None:
         self._lane.pause(0)
@@ -307,10 +309,20 @@ class Flight:
                 rule_out_lost_nodes(
                     self.requests, self._scope, self._lane, no_older_than=10 * self._timing.look_interval
                 )
-            if on_idle_cluster and now - self._blocked_since > _STUCK_AFTER:
+            if now - self._blocked_since > _STUCK_AFTER and (on_idle_cluster or self._has_a_known_defect(pending)):
                 outcome = Outcome.STUCK
-        if outcome is None:
-            return None
+        return self._evidence_of_pending(pending, outcome, reason) if outcome else None
+
+    def _has_a_known_defect(self, pending: list[Entry]) -> bool:
+        if self._scope.sandbox:  # where a job waits only for others of its own scenario
+            return False
+        if not self._stuck_watch and (evidence := self._evidence_of_pending(pending, Outcome.STUCK, "Resources")):
+            as_if_stuck = Job(self.submission, self.requests, self._scope.cluster, evidence)
+            self._stuck_watch = StuckWatch(as_if_stuck, self._lane, self._timing.queue_timeout)
+        return bool(self._stuck_watch and self._stuck_watch.is_stuck(self.waiting_for))
+
+    def _evidence_of_pending(self, pending: list[Entry], outcome: Outcome, reason: str) -> Evidence | None:
+        """None if it has started meanwhile."""
         allocations = self._record(min(entry.job_id for entry in pending))
         if any(each.state != "PENDING" for each in allocations):
             return None

@@ -28,10 +28,11 @@ from grescheck.plugin.reports import blank_result, explained, restate
 from grescheck.results import folder, pages, record
 from grescheck.results.compare import compare
 from grescheck.results.record import Result, Verdict
-from grescheck.results.verdicts import Assessor, BrokenClaims, in_doubt, known_defects
+from grescheck.results.verdicts import Assessor, BrokenClaims, in_doubt
 from grescheck.rules.judge import judge
 from grescheck.rules.outcome import what_happened
 from grescheck.rules.registry import Claim
+from grescheck.slurm.known_defects import known_defects
 
 AFTERMATH = Result(
     id="aftermath::nodes_are_left_as_they_were",

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from grescheck.errors import NoEvidence, NotApplicable
-from grescheck.files import read_text, suite_folder
 from grescheck.model.job import Job
 from grescheck.model.site import Waiver
 from grescheck.results.behaviour import behaviour_of
 from grescheck.results.record import Excuse, Finding, JobRecord, Result, Verdict
-from grescheck.rules.defects import Defect, explaining, parse_defects
+from grescheck.rules.defects import Defect, explaining
 from grescheck.rules.judge import judge
 from grescheck.rules.registry import OWN_ASSERTION, Claim, listed
 from grescheck.slurm.reproducer import reproducer
@@ -27,11 +26,6 @@ class BrokenClaims(AssertionError):
         super().__init__("\n".join(f"{claim.node}: expected {claim.expected}, but {claim.actual}" for claim in claims))
         self.claims = claims
         self.untested = untested  # what the check could not try, which no waiver makes up for
-
-
-def known_defects() -> tuple[Defect, ...]:
-    path = suite_folder() / "config/known-defects.toml"
-    return parse_defects(read_text(path), str(path))
 
 
 @dataclass

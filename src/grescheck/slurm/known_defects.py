@@ -1,0 +1,14 @@
+"""Reads the shipped list of Slurm's defects."""
+
+from __future__ import annotations
+
+import functools
+
+from grescheck.files import read_text, suite_folder
+from grescheck.rules.defects import Defect, parse_defects
+
+
+@functools.cache
+def known_defects() -> tuple[Defect, ...]:
+    path = suite_folder() / "config/known-defects.toml"
+    return parse_defects(read_text(path), str(path))
