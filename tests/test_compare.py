@@ -163,3 +163,21 @@ def test_a_broken_cell_does_not_stop_the_matrix(tmp_path):
         ["22.05-mixed-all", "INCONCLUSIVE"],
     ]
     assert (done.out / "junit.xml").read_text().count("<testsuite ") == 4
+
+
+def test_a_further_dead_gpu_on_a_failing_node_is_a_regression(cluster):
+    def swept(name, payload):
+        cluster.grescheck("run", "-m", "sweep", "--nodelist=gpu-a07", f"--payload={payload}", f"--out={name}")
+        return record.load(cluster.folder / name)
+
+    def kinds(old, new):
+        return {change.kind for change in compare(old, new).changes} - {Kind.UNCHANGED}
+
+    one, other = (swept(f"gpu{index}", f'[ "$CUDA_VISIBLE_DEVICES" != {index} ]') for index in (0, 1))
+    every = swept("every", "false")
+    assert (kinds(one, one), kinds(one, other), kinds(one, every)) == (set(), {Kind.REGRESSION}, {Kind.REGRESSION})
+    assert kinds(every, one) == {Kind.FIX}
+    cluster.occupy("--nodelist=gpu-a07", "--gpus=1")
+    two_free = swept("two", "true")
+    cluster.occupy("--nodelist=gpu-a07", "--gpus=1")
+    assert kinds(two_free, swept("one", "true")) == {Kind.LOST_COVERAGE}

@@ -8,7 +8,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from support import ELSEWHERE, eventually, finished, grescheck, job_submit, running_cluster
+from support import ELSEWHERE, eventually, finished, grescheck, job_submit, processes_naming, running_cluster
 
 from grescheck.results.record import Verdict
 from grescheck.slurm.discovery import personal_defaults
@@ -271,6 +271,24 @@ def test_a_payload_runs_on_all_of_a_nodes_gpus_at_once(cluster):
     assert "had a --payload" in cluster.grescheck("run", "--lf").expect(4).output
     assert "3 of 3 GPUs on 1 of 1 nodes" in cluster.grescheck("run", "--lf", "--payload=true").expect(0).output
     assert len(list(done.out.glob("earlier-*/payload/*.log"))) == 3
+
+
+@pytest.mark.parametrize(("rest", "code"), [("printf done", 0), ("printf done; sleep 600", 1)])
+def test_what_a_payload_leaves_running_holds_no_gpu(cluster, rest, code):
+    payload = f"sleep 6543.21 & setsid sleep 60 & {rest}"
+    done = cluster.grescheck(
+        "run", "-m", "sweep", "--nodelist=big1", "--payload", payload, "--payload-timeout=2", "--queue-timeout=10"
+    ).expect(code)
+    assert (done.out / "payload/big1-gpu0.log").read_text().splitlines()[1:] == ["done"]
+    eventually(lambda: not processes_naming("sleep\0006543.21"))
+
+
+def test_check_does_not_call_a_request_impossible_for_a_reservation(cluster):
+    cluster.slurm("scontrol", "create", "reservation", "Nodes=big1", "StartTime=now", "Duration=20", "Users=daemon")
+    eventually(lambda: "RESERVED" in cluster.slurm("scontrol", "show", "node", "big1"))
+    check = ("check", "--queue-timeout=20", "--", "--nodes=3")
+    assert "needs some of big1" in cluster.grescheck(*check, "--gpus=3").expect(10).output
+    assert "must be refused" in cluster.grescheck(*check, "--gpus=30").expect(0).output
 
 
 def test_a_payload_is_never_dropped(cluster):

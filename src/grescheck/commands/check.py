@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from grescheck.errors import ExitCode, UsageError
+from grescheck.errors import ExitCode, NoEvidence, UsageError
 from grescheck.files import read_text
 from grescheck.jobs.interrupts import uninterrupted
 from grescheck.jobs.pool import Pool
@@ -15,12 +15,13 @@ from grescheck.jobs.target import target_from
 from grescheck.model.batchscript import directives
 from grescheck.model.job import Job
 from grescheck.model.options import parse_components
+from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission
 from grescheck.plugin.console import wait_showing
 from grescheck.results import text
 from grescheck.results.record import Result, Verdict
 from grescheck.results.verdicts import Assessor
-from grescheck.rules.admission import admit
+from grescheck.rules.admission import Decision, admit
 from grescheck.rules.judge import judge
 from grescheck.rules.outcome import what_happened
 from grescheck.rules.registry import listed
@@ -31,9 +32,11 @@ def main(options: argparse.Namespace) -> int:
     submission, withheld = _submission(options)
     with target_from(options) as target:
         print(f"grescheck: checking {target.label}")
+        confined = target.scope.confine(submission, as_typed=True)
+        _require_its_nodes(submission, confined, target.scope)
         pool = Pool(target)
         try:
-            future = pool.job(target.scope.confine(submission, as_typed=True))
+            future = pool.job(confined)
             work = wait_showing(future, pool.progress, lambda line: print(line, file=sys.stderr))
         finally:
             with uninterrupted():
@@ -62,6 +65,16 @@ def main(options: argparse.Namespace) -> int:
         code = ExitCode.INTERNAL_ERROR if result.is_our_error else ExitCode.INCONCLUSIVE
     print(text.printable("\n".join([*lines, f"grescheck: on {target.label}, {verdict}"])))
     return code
+
+
+def _require_its_nodes(typed: Submission, confined: Submission, scope: Scope) -> None:
+    """A refusal that our own --exclude brings about says nothing about the request as it was typed."""
+    requests = scope.effective_requests(confined)
+    on_any_node = [sent.but(exclude=each.exclude) for sent, each in zip(requests, typed.requests)]
+    with_ours, without = (admit(each, scope.cluster).decision for each in (requests, on_any_node))
+    if with_ours is Decision.MUST_BE_REFUSED and without is not with_ours:
+        nodes = ",".join(dict.fromkeys(filter(None, (each.exclude for each in requests))))
+        raise NoEvidence(f"no evidence: it needs some of {nodes}, which are reserved or outside the run's options")
 
 
 def _submission(options: argparse.Namespace) -> tuple[Submission, list[str]]:

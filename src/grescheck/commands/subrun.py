@@ -20,7 +20,7 @@ _TIME_TO_CLEAN_UP = 60
 def run_apart(arguments: Sequence[str], out: Path, seconds: float | None = None) -> record.Run:
     """Its record. One that broke or ran out of time has an exit code and a note that say so."""
     out = folder.make_folder(str(out), Path.cwd())
-    (out / record.FILE_NAME).unlink(missing_ok=True)
+    folder.set_earlier_aside(out)
     command = [sys.executable, "-m", "grescheck", "run", "--target=sandbox", f"--out={out}", *arguments]
     timed_out = False
     with (out / "output.log").open("w") as log:

@@ -63,9 +63,9 @@ class Conductor:
     def pytest_sessionstart(self) -> None:
         option = self.config.option
         if not (option.collectonly or option.plan):
-            selection.require_the_payload_again(self.config)
+            selection.require_the_same_demands(self.config)
             out = folder.make_folder(option.out, self.directory)
-            folder.clear(out, keep_earlier=getattr(option, "lf", False))
+            folder.set_earlier_aside(out)
             self.recorder = Recorder(self.target, self.assessor, out, selection.description(self.config))
         if not (self.target.is_sandbox or option.collectonly):
             self._open()

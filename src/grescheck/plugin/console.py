@@ -92,7 +92,7 @@ class Console:
             return
         run = recorder.run
         self.line(f"grescheck: {recorder.write_error}" if recorder.write_error else f"results: {recorder.folder}")
-        swept = f"; {text.coverage_line(run.coverage)}" if run.coverage else ""
+        swept = f"; {text.coverage_line(run)}" if run.coverage else ""
         colour = {0: "green", 1: "red"}.get(run.exit_code, "yellow")
         self.line(
             f"grescheck: {text.headline(run)} on {target.label}: {text.tally(run)}{swept}", bold=True, **{colour: True}

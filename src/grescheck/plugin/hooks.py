@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -26,6 +27,7 @@ from grescheck.plugin.declarations import MARKERS, LaunchedCase
 from grescheck.plugin.reports import STATUS
 
 _CONDUCTOR = pytest.StashKey[Conductor]()
+_ONLY_PRINT = ("help", "markers", "showfixtures", "show_fixtures_per_test", "cacheshow")
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -42,12 +44,14 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
         raise pytest.UsageError(
             "-n would send every job several times; checks run in parallel already, so use --max-jobs"
         )
+    if config.option.setupplan or config.option.setuponly:
+        raise pytest.UsageError("--setup-plan and --setup-only would still send the jobs; --plan is the dry run")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     for marker, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{marker}: {meaning}")
-    if not (config.option.help or config.option.markers or config.option.showfixtures):
+    if not any(getattr(config.option, name, None) for name in _ONLY_PRINT):
         stack = contextlib.ExitStack()
         stack.enter_context(interruptible())
         config.add_cleanup(stack.close)
@@ -81,20 +85,24 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     return None
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None, None, None]:
-    """Checks that nobody asked for are no part of the run. With --site the inventory always is, and comes first."""
-    inventory = [item for item in items if item.get_closest_marker("inventory")]
-    without_cases = [item for item in items if item.name.endswith(("[NOTSET]", "[swept_node0]", "[job0]"))]
-    unwanted = {*without_cases, *(() if config.option.site else inventory)}
-    items[:] = [item for item in items if item not in unwanted]
-    sweep = [item for item in items if item.get_closest_marker("sweep")]
-    yield
-    if config.option.payload and items and set(sweep).isdisjoint(items):
-        items[:0] = sweep
-    if config.option.site and items:
-        rest = [item for item in items if item not in inventory]
-        items[:] = inventory + sorted(rest, key=lambda item: not item.get_closest_marker("sweep"))
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+    """pytest leaves a file from outside the suite out of its checks' ids, so that two files' checks would merge."""
+    if module_path.is_relative_to(parent.config.rootpath) or not parent.session.isinitpath(module_path):
+        return None
+    return pytest.Module.from_parent(parent, path=module_path, nodeid=module_path.name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    items[:] = selection.asked_for(items, config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """By now every plugin has deselected what it will."""
+    if session.items:
+        session.items[:] = selection.with_implied(session.items, session)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -17,7 +17,7 @@ from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Node
 from grescheck.results import folder
 from grescheck.results.record import NodeCoverage, Result, Run, Verdict
-from grescheck.results.text import short_id
+from grescheck.results.text import PARTIAL_SWEEP, short_id
 from grescheck.results.verdicts import Assessor
 
 _SAVE_EVERY = 15  # seconds; what has finished survives a KILL
@@ -56,7 +56,7 @@ class Recorder:
         """A narrowed sweep must not read as a whole one."""
         left_out = [node.name for node in cluster.nodes if node.gpu_count and node.name not in self._coverage]
         if self._coverage and left_out:
-            self.run.notes.append(f"the sweep is partial: the selection leaves out {hostlist.fold(left_out)}")
+            self.run.notes.append(f"{PARTIAL_SWEEP}: the selection leaves out {hostlist.fold(left_out)}")
         elif left_out and self._target.options.site:
             self.run.notes.append("no GPU was swept: the selection leaves out the sweep")
 

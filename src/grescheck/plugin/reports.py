@@ -39,7 +39,8 @@ def explained(raised: pytest.ExceptionInfo[BaseException] | None) -> BaseExcepti
         return BrokenClaims(
             [Claim(False, (last.line or "").removeprefix("assert "), "\n".join(said[:6]).replace("assert ", "", 1))]
         )
-    return GrescheckError("".join(traceback.format_exception(type(error), error, error.__traceback__, limit=-3)))
+    # The error first, since the summary shows only the beginning.
+    return GrescheckError(f"{error!r}\n{''.join(traceback.format_tb(error.__traceback__, limit=-3))}")
 
 
 def restate(report: pytest.TestReport, result: Result, item: pytest.Item) -> None:

@@ -9,29 +9,61 @@ import shlex
 import pytest
 
 from grescheck.errors import UsageError
+from grescheck.files import suite_folder
 from grescheck.jobs.target import Target
 from grescheck.model import hostlist
 from grescheck.model.cluster import Node
+from grescheck.results.record import INVENTORY_FILE, SWEEP_FILE
+
+
+def asked_for(items: list[pytest.Item], config: pytest.Config) -> list[pytest.Item]:
+    """Checks that have no cases, or no site file to compare with, are no part of the run."""
+    return [
+        item
+        for item in items
+        if not item.name.endswith(("[NOTSET]", "[swept_node0]", "[job0]"))
+        and (config.option.site or not item.get_closest_marker("inventory"))
+    ]
+
+
+def with_implied(items: list[pytest.Item], session: pytest.Session) -> list[pytest.Item]:
+    """Whatever -k, a path or --lf selects, --payload brings the sweep and --site the inventory, which come first."""
+    option = session.config.option
+    if option.payload and not any(item.get_closest_marker("sweep") for item in items):
+        items = _shipped(session, SWEEP_FILE) + items
+    if option.site:
+        inventory = _shipped(session, INVENTORY_FILE)
+        rest = [item for item in items if item.nodeid not in {each.nodeid for each in inventory}]
+        items = inventory + sorted(rest, key=lambda item: not item.get_closest_marker("sweep"))
+    return items
+
+
+def _shipped(session: pytest.Session, file: str) -> list[pytest.Item]:
+    module = pytest.Module.from_parent(session, path=suite_folder() / file, nodeid=file)
+    return asked_for([each for each in module.collect() if isinstance(each, pytest.Item)], session.config)
 
 
 def sweep_is_wanted(config: pytest.Config) -> bool:
     option = config.option
-    failed_before = list(config.cache.get("cache/lastfailed", {})) if getattr(option, "lf", False) else []
     by_name = re.search(r"(?<!not )sweep", f"{option.markexpr} {option.keyword}")
-    by_file = any(re.search(r"\btest_sweep\.py(::|$)", each) for each in (*config.args, *failed_before))
+    by_file = any(re.search(r"\btest_sweep\.py(::|$)", each) for each in (*config.args, *_to_repeat(config)))
     return bool(option.site or option.payload or by_name or by_file)
 
 
-def require_the_payload_again(config: pytest.Config) -> None:
-    """Or --lf would clear a GPU of a failure without repeating what failed."""
+def require_the_same_demands(config: pytest.Config) -> None:
+    """Or --lf would clear a failure without repeating what failed."""
     if cache := getattr(config, "cache", None):
-        if (
-            getattr(config.option, "lf", False)
-            and cache.get("grescheck/had_payload", False)
-            and not config.option.payload
-        ):
-            raise UsageError("the run that --lf repeats had a --payload; give it again")
-        cache.set("grescheck/had_payload", bool(config.option.payload))
+        failed = cache.get("cache/lastfailed", {})
+        for name, checks in (("site", ""), ("payload", SWEEP_FILE)):
+            key, is_given = f"grescheck/had_{name}", bool(getattr(config.option, name))
+            is_owed = cache.get(key, False) and any(each.startswith(checks) for each in failed)
+            if config.option.lf and is_owed and not is_given:
+                raise UsageError(f"the run that --lf repeats had a --{name}; give it again")
+            cache.set(key, is_given or is_owed)
+
+
+def _to_repeat(config: pytest.Config) -> list[str]:
+    return list(config.cache.get("cache/lastfailed", {})) if getattr(config.option, "lf", False) else []
 
 
 def nodes_to_sweep(target: Target) -> dict[str, Node]:

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from enum import Enum
 
 from msgspec import Struct, field
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from grescheck.errors import ExitCode
 from grescheck.model.cluster import Cluster
 from grescheck.results.behaviour import FATAL
-from grescheck.results.record import Excuse, Result, Run, Verdict
+from grescheck.results.record import INVENTORY_FILE, SWEEP_FILE, Excuse, Finding, Result, Run, Verdict
+from grescheck.rules.registry import OWN_ASSERTION
 
 
 class Kind(str, Enum):
@@ -74,6 +75,7 @@ def compare(old: Run, new: Run) -> Comparison:
     before, after = ({result.id: result for result in run.results} for run in (old, new))
     excuses = {excuse.id: excuse for excuse in (*old.excuses, *new.excuses)}
     changes = [_change(id, before.get(id), after.get(id), excuses) for id in {**before, **after}]
+    changes = list(_with_lost_gpus(changes, old, new))
     code = ExitCode.FAILED if any(change.kind in _WORSE for change in changes) else ExitCode.OK
     first, second = (f"{run.target}, {run.started}" for run in (old, new))
     return Comparison(old=first, new=second, caveats=list(_caveats(old, new)), changes=changes, exit_code=code.value)
@@ -83,7 +85,8 @@ def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, 
     verdicts = [result.verdict.value if result else "absent" for result in (old, new)]
     ran_before, runs_now = (result is not None and result.verdict in _EXECUTED for result in (old, new))
     broken_before, broken_now = (
-        {(each.rule, each.excused_by) for each in result.findings} if result else set() for result in (old, new)
+        {(_what_broke(id, each), each.excused_by) for each in result.findings} if result else set()
+        for result in (old, new)
     )
     details = list(_behaviour_changes(old, new)) if old and new else []
     if _has_payload(old) and runs_now and not _has_payload(new):
@@ -110,13 +113,32 @@ def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, 
     if kind is Kind.UNCHANGED:
         return Change(id, kind, verdicts[0], verdicts[1])
     witness, changed = (old, broken_before - broken_now) if kind is Kind.FIX else (new, broken_now - broken_before)
-    findings = [each for each in (witness.findings if witness else ()) if (each.rule, each.excused_by) in changed]
+    seen = witness.findings if witness else ()
+    findings = [each for each in seen if (_what_broke(id, each), each.excused_by) in changed]
     was = "before: " if kind is Kind.FIX else ""
     details += [f"{was}expected {each.expected}, got {each.actual}" for each in findings[:1]]
     job = next((result.jobs[0] for result in (new, old) if result and result.jobs), None)
     named = tuple(excuses[name] for name in dict.fromkeys(each.excused_by for each in findings) if name in excuses)
     request, command = (job.request, job.reproducer) if job else ("", "")
     return Change(id, kind, verdicts[0], verdicts[1], tuple(details), request, command, named)
+
+
+def _what_broke(check_id: str, finding: Finding) -> tuple[str, ...]:
+    """Most checks may land on any node. In the inventory and the sweep, a further node or GPU is a further fault."""
+    is_particular = finding.rule == OWN_ASSERTION and check_id.startswith((INVENTORY_FILE, SWEEP_FILE))
+    return (finding.rule, finding.node, finding.expected) if is_particular else (finding.rule,)
+
+
+def _with_lost_gpus(changes: list[Change], old: Run, new: Run) -> Iterator[Change]:
+    """A node's sweep can keep its verdict, and still prove fewer GPUs."""
+    before, after = ({node.name: len(node.proven) for node in run.coverage} for run in (old, new))
+    for change in changes:
+        node = change.id.partition("[")[2].removesuffix("]") if change.id.startswith(SWEEP_FILE) else ""
+        if change.kind not in _WORSE and after.get(node, 0) < before.get(node, 0):
+            lost = f"proven GPUs: {before[node]} -> {after.get(node, 0)}"
+            yield replace(change, kind=Kind.LOST_COVERAGE, details=(*change.details, lost))
+        else:
+            yield change
 
 
 def _has_payload(result: Result | None) -> bool:

@@ -23,24 +23,23 @@ def make_folder(out: str | None, base: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         if out:
             return folder
-        return Path(tempfile.mkdtemp(prefix=f"{datetime.datetime.now():%Y%m%d-%H%M%S}-", dir=folder))
+        return _new_folder(folder, "", datetime.datetime.now())
     except OSError as error:
         raise UsageError(
             f"cannot make the results folder {folder}: {error.strerror}; choose another with --out"
         ) from error
 
 
-def clear(folder: Path, keep_earlier: bool) -> None:
-    """Of an earlier run's files, none may be taken for this one's. A rerun of its failures moves them aside."""
+def set_earlier_aside(folder: Path) -> None:
+    """Of an earlier run's files, none may be lost, or taken for this one's."""
     patterns = (record.FILE_NAME, "junit.xml", "report.html", "comparison.txt", "comparison.html", "payload/*-gpu*.log")
     earlier = [path for pattern in patterns for path in folder.glob(pattern)]
     try:
-        aside = Path(tempfile.mkdtemp(prefix="earlier-", dir=folder)) if keep_earlier and earlier else None
-        for path in earlier:
-            if aside:
+        if earlier:
+            written = datetime.datetime.fromtimestamp(earlier[0].stat().st_mtime)
+            aside = _new_folder(folder, "earlier-", written)
+            for path in earlier:
                 os.renames(path, aside / path.relative_to(folder))
-            elif path.name != record.FILE_NAME:  # which is replaced at once
-                path.unlink()
     except OSError as error:
         raise UsageError(f"cannot write in {folder}: {error.strerror}") from error
 
@@ -61,3 +60,7 @@ def save_record(folder: Path, run: record.Run) -> None:
 def save_run(folder: Path, run: record.Run) -> None:
     save_record(folder, run)
     save(folder, {"junit.xml": junit({"grescheck": run}), "report.html": pages.report(run)})
+
+
+def _new_folder(parent: Path, prefix: str, time: datetime.datetime) -> Path:
+    return Path(tempfile.mkdtemp(prefix=f"{prefix}{time:%Y%m%d-%H%M%S}-", dir=parent))

@@ -17,6 +17,8 @@ FORMAT = 1
 KIND = "grescheck run"
 FILE_NAME = "run.json"
 MAX_BYTES = 512 * 2**20
+# The ids of the checks that are about particular nodes begin with these.
+INVENTORY_FILE, SWEEP_FILE = "slurm_tests/test_inventory.py", "slurm_tests/test_sweep.py"
 
 
 class Verdict(str, Enum):

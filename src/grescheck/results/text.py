@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from grescheck.errors import ExitCode
@@ -23,6 +23,7 @@ _HEADLINES = {
     ExitCode.INCONCLUSIVE: "INCONCLUSIVE",
 }
 _MOST_FINDINGS = 12
+PARTIAL_SWEEP = "the sweep is partial"
 
 
 @dataclass(frozen=True)
@@ -107,9 +108,11 @@ def by_reason(results: Iterable[Result], verdict: Verdict) -> dict[str, list[Res
     return dict(sorted(grouped.items(), key=lambda entry: -len(entry[1])))
 
 
-def coverage_line(coverage: Sequence[NodeCoverage]) -> str:
+def coverage_line(run: Run) -> str:
+    coverage, is_partial = run.coverage, any(note.startswith(PARTIAL_SWEEP) for note in run.notes)
     proven, gpus = sum(len(node.proven) for node in coverage), sum(node.gpus for node in coverage)
-    return f"{proven:,} of {gpus:,} GPUs on {sum(node.is_complete for node in coverage):,} of {len(coverage):,} nodes"
+    nodes = f"{sum(node.is_complete for node in coverage):,} of {len(coverage):,} nodes"
+    return f"{proven:,} of {gpus:,} GPUs on {nodes}" + f" ({PARTIAL_SWEEP})" * is_partial
 
 
 def coverage_gaps(coverage: Iterable[NodeCoverage]) -> dict[str, str]:
@@ -143,6 +146,6 @@ def summary(run: Run) -> list[str]:
         ]
         lines += [f"{verdict.value}: {len(reasons) - most} more reasons, in report.html"] * (len(reasons) > most)
     if run.coverage:
-        lines.append(f"sweep{' with the payload' * ('--payload' in run.selection)}: {coverage_line(run.coverage)}")
+        lines.append(f"sweep{' with the payload' * ('--payload' in run.selection)}: {coverage_line(run)}")
         lines += [f"  {nodes}: {why}" for why, nodes in coverage_gaps(run.coverage).items()]
     return list(map(printable, lines))

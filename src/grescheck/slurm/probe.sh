@@ -5,7 +5,10 @@ say() { printf '%s %s %.900s\n' "$me" "$1" "$2"; }
 log() {
     lines=0
     while IFS= read -r line || [ -n "$line" ]; do
-        [ $((lines += 1)) -gt 2000 ] || say log "$line"
+        # What the payload left running may keep the pipe open, so its end is marked.
+        text=${line%"$me ended"}
+        [ "$line" = "$me ended" ] || [ $((lines += 1)) -gt 2000 ] || say log "$text"
+        [ "$text" = "$line" ] || break
     done
 }
 
@@ -61,7 +64,13 @@ if [ -n "${GRESCHECK_PAYLOAD-}" ]; then
     done
     set --
     ! command -v timeout >/dev/null || set -- timeout -k 10 "$GRESCHECK_PAYLOAD_TIMEOUT"
-    { { "$@" /bin/sh -c "$GRESCHECK_PAYLOAD" 2>&1 </dev/null 3>&-; say payload $? >&3; } | log; } 3>&1
+    { {
+        "$@" /bin/sh -c "$GRESCHECK_PAYLOAD" 2>&1 </dev/null 3>&- &
+        wait $!
+        say payload $? >&3
+        [ $# = 0 ] || kill -s KILL -- "-$!" 2>/dev/null # timeout made that group, which Slurm may not track
+        echo "$me ended"
+    } | log; } 3>&1
 fi
 
 say end ''
