@@ -59,3 +59,12 @@ def test_checks_of_the_same_name_in_two_files_stay_apart(tmp_path):
         ("test_b.py::test_count[srun-one]", "inconclusive"),
     ]
     assert "inconclusive: 1 x GrescheckError: AttributeError" in done.output
+
+
+def test_it_does_not_run_without_assertions(tmp_path):
+    assert "PYTHONOPTIMIZE" in grescheck("run", cwd=tmp_path, env={"PYTHONOPTIMIZE": "1"}).expect(4).output
+
+
+def test_the_record_says_what_was_left_out(cluster):
+    run = cluster.grescheck("run", "-m", "smoke", "--ignore-glob=*_per_gpu.py", "--sw").expect(0).run
+    assert run.selection == {"-m": "smoke", "--ignore": "*_per_gpu.py", "--sw": "yes"}

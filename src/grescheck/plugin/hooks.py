@@ -44,6 +44,8 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
         raise pytest.UsageError(
             "-n would send every job several times; checks run in parallel already, so use --max-jobs"
         )
+    if not __debug__:
+        raise pytest.UsageError("PYTHONOPTIMIZE or -O removes assertions, so that a check could not fail; unset it")
     if config.option.setupplan or config.option.setuponly:
         raise pytest.UsageError("--setup-plan and --setup-only would still send the jobs; --plan is the dry run")
 
