@@ -72,8 +72,10 @@ def test_a_job_waits_for_busy_gpus(bench):
 @scenario(jobs=3)
 def test_concurrent_jobs_never_share_a_gpu(bench):
     """Jobs that run on one node at the same time hold different GPUs."""
-    node = bench.scope.node_with("two GPUs", lambda node: node.gpu_count >= 2)
-    jobs = [bench.start(on_the_widest_node(bench, 1)).job for _ in range(min(node.gpu_count, 3))]
+    scope = bench.scope
+    node = scope.node_with("room for two GPU jobs", lambda node: scope.most_jobs_on(node) >= 2)
+    one_gpu = Request(nodelist=node.name, gres="gpu:1", mem=200)
+    jobs = [bench.start(one_gpu).job for _ in range(min(scope.most_jobs_on(node), 3))]
     held = [job.allocation.nodes[0].gpu_indexes for job in jobs]
     assert len(set(held)) == len(jobs)
 

@@ -17,8 +17,18 @@ from grescheck.model.request import MEMORY_OPTIONS, Request
 from grescheck.model.site import Submit
 from grescheck.model.submission import Submission
 from grescheck.model.tomlform import suggestion
+from grescheck.model.units import parse_indexes
 
 SMALL_MEMORY = 256
+
+
+@dataclass(frozen=True)
+class Restrictions:
+    """What rules out some cases on a running cluster, and is no part of a site file or a twin."""
+
+    has_backfill: bool = True
+    max_array_size: int = 1001
+    partition_qos: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,7 @@ class Scope:
     sandbox: bool = False
     whole_cluster: bool = False  # we may take whole nodes, and count on having the cluster to ourselves
     federated: bool = False
+    restrictions: Restrictions = Restrictions()
 
     @functools.cached_property
     def _listed(self) -> frozenset[str]:
@@ -66,6 +77,14 @@ class Scope:
         counts = Counter(item.type for node in self.nodes for item in node.gpus if item.type)
         return tuple(name for name, _ in counts.most_common())
 
+    @functools.cached_property
+    def gpu_limit(self) -> int | None:
+        """The most GPUs that the run's QOS and account allow one job."""
+        chosen = [each for each in self.cluster.qos if each.name == self.submit.qos.lower()]
+        chosen += [each for each in self.cluster.accounts if each.name == self.submit.account.lower()]
+        limits = [most for each in chosen for most in (each.max_gpus_per_job, each.max_gpus_at_once) if most]
+        return min(limits, default=None) if "limits" in self.cluster.settings.accounting_storage_enforce else None
+
     def gpu_type(self, position: int = 0) -> str:
         if position >= len(self.gpu_types):
             raise NotApplicable("the GPUs have no Type" if not self.gpu_types else "there is only one type of GPU")
@@ -88,6 +107,11 @@ class Scope:
     def node_with_gres(self, name: str) -> Node:
         return self.node_with(f"the GRES {name}", lambda node: count_of(node.resources, name))
 
+    def most_jobs_on(self, node: Node) -> int:
+        """With a GPU each. Jobs share no core, and under CR_Socket no socket."""
+        by_socket = "cr_socket" in self.cluster.consumables(self.partition)
+        return min(node.gpu_count, node.sockets if by_socket else node.usable_cpus // node.cpus_per_core)
+
     def partition_with(self, setting: str) -> tuple[str, int]:
         """A partition in which a default or limit such as def_mem_per_gpu is in force, and its value."""
         others = self.cluster.partitions if self.whole_cluster and not self.submit.partition else ()
@@ -99,6 +123,10 @@ class Scope:
 
     def confine(self, submission: Submission, as_typed: bool = False) -> Submission:
         """The submission with the run's partition, account and so on, and with what the site's policy demands."""
+        if len(submission.requests) > 1 and not self.restrictions.has_backfill:
+            raise NotApplicable("heterogeneous jobs need SchedulerType=sched/backfill")
+        if max(parse_indexes(submission.requests[0].array or ""), default=-1) >= self.restrictions.max_array_size:
+            raise NotApplicable(f"MaxArraySize is {self.restrictions.max_array_size}")
         additions = [self._additions(request, as_typed) for request in submission.requests]
 
         def sized(request: Request) -> Request:
@@ -151,8 +179,7 @@ class Scope:
         @functools.cache
         def of(name: str) -> frozenset[str]:
             partition = self.cluster.partition(name)
-            # Before 23.02, cloud nodes that are off are hidden. A job would start one up, and prove nothing there.
-            known = self.cluster.nodes_by_name
+            known = self.cluster.nodes_by_name  # a job would power a hidden node up, and prove nothing there
             members = hostlist.expand(partition.nodes) if partition else ()
             return frozenset(each for each in members if not (each in known and self.may_use(known[each])))
 

@@ -40,7 +40,11 @@ def most_cpus(part: Part, node: NodeGrant, tasks: int) -> int:
         request.sockets_per_node or 0,
         min(node.gpu_count, offered.sockets) if offered.has_affinity else 0,  # a core beside each GPU
     )
-    return round_up(cores, offered.cores_per_socket if "cr_socket" in consumables else 1) * core
+    if "cr_socket" in consumables:
+        # Cores go to the sockets in turn, unless CR_CORE_DEFAULT_DIST_BLOCK packs them.
+        in_turn = 0 if "dist_block" in part.cluster.settings.select_type_parameters else min(cores, offered.sockets)
+        cores = max(in_turn, divide_up(cores, offered.cores_per_socket)) * offered.cores_per_socket
+    return cores * core
 
 
 @rule("cpus.per_gpu", "srun(1) --cpus-per-gpu; slurm.conf(5) DefCpuPerGPU")

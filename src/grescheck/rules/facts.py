@@ -73,6 +73,8 @@ def facts(violation: Violation) -> set[str]:
             no_default_memory=memory_defaults(plain, cluster, partition) == [("mem", 0)],
             max_mem_per_cpu=limits.max_mem_per_cpu,
             max_mem_per_node=limits.max_mem_per_node,
+            whole_sockets="cr_socket" in cluster.consumables(partition),
+            one_task_per_core="one_task_per_core" in cluster.consumables(partition),
         )
     return request.given().keys() | {name for name, value in holding.items() if value}
 
