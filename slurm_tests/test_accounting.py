@@ -76,6 +76,10 @@ def test_billing(job):
     require_judged(job, "tres.billing", "we do not model billing with MAX_TRES_GRES, or weights of this kind")
 
 
+PER_JOB = {"qos": "QOSMaxGRESPerJob", "accounts": "AssocMaxGRESPerJob"}
+AT_ONCE = {"qos": "QOSMaxGRESPerUser", "accounts": "AssocGrpGRES"}
+
+
 def limited(scope, kind, limit, capacity):
     """The option that puts a job under a QOS or an account with that limit, and the limit."""
     option = {"qos": "qos", "accounts": "account"}[kind]
@@ -86,14 +90,19 @@ def limited(scope, kind, limit, capacity):
     raise NotApplicable(f"the run's {option} has no {limit} below {capacity}")
 
 
-def is_held_back(bench, request):
+def assert_held_back(bench, request, reason):
+    """By the limit that Slurm calls `reason`. Any other obstacle hides whether that limit is in force."""
     try:
         job = bench.queue(request).job
-    except TurnedAway:
-        return True
-    if job.parts and not job.ran and "GRES" not in job.allocation.reason:
-        raise NoEvidence(f"the job waits for {job.allocation.reason}, which hides whether the limit would stop it")
-    return not job.ran and bool(job.parts or job.refused)
+    except TurnedAway as refusal:
+        said = str(refusal)
+    else:
+        if job.ran and (qos := bench.scope.restrictions.partition_qos):
+            raise NotApplicable(f"the job ran, and the partition's QOS {qos} may override this limit")
+        assert not job.ran, f"the job ran, and {reason} should have stopped it"
+        said = job.allocation.reason if job.parts else job.evidence.messages
+    if reason not in said:
+        raise NoEvidence(f"something other than {reason} stopped the job: {said}")
 
 
 @spec("sacctmgr(1)", "MaxTRESPerJob")
@@ -104,7 +113,7 @@ def test_gpus_per_job_are_limited(bench, kind):
     """A job at a QOS's or an association's limit of GPUs runs, and one with a GPU more does not."""
     under, most = limited(bench.scope, kind, "max_gpus_per_job", bench.scope.widest.gpu_count)
     bench.start(Request(nodes=1, gpus=most, **under)).end()
-    assert is_held_back(bench, Request(nodes=1, gpus=most + 1, **under))
+    assert_held_back(bench, Request(nodes=1, gpus=most + 1, **under), PER_JOB[kind])
 
 
 @spec("sacctmgr(1)", "MaxTRESPerUser, GrpTRES")
@@ -116,7 +125,7 @@ def test_gpus_at_once_are_limited(bench, kind):
     under, most = limited(bench.scope, kind, "max_gpus_at_once", bench.scope.widest.gpu_count)
     for _ in range(most):
         bench.start(Request(gpus=1, mem=200, **under))
-    assert is_held_back(bench, Request(gpus=1, mem=200, **under))
+    assert_held_back(bench, Request(gpus=1, mem=200, **under), AT_ONCE[kind])
 
 
 @spec("sacctmgr(1)", "MaxTRESPerJob")
@@ -128,4 +137,4 @@ def test_mps_per_job_is_limited(bench, kind):
     node = mps_node(bench.scope)
     under, most = limited(bench.scope, kind, "max_mps_per_job", count_of(node.resources, "mps") // node.gpu_count)
     bench.start(Request(nodelist=node.name, gres=f"mps:{most}", **under)).end()
-    assert is_held_back(bench, Request(nodelist=node.name, gres=f"mps:{most + 1}", **under))
+    assert_held_back(bench, Request(nodelist=node.name, gres=f"mps:{most + 1}", **under), PER_JOB[kind])

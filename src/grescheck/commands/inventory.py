@@ -65,11 +65,12 @@ def site_file(cluster: Cluster, submit: Submit, not_mirrored: list[str]) -> str:
         lines += [
             printable(f"# {node.name} is {node.state} today: {node.reason}") for node in group if not node.in_service
         ]
+    if cluster.hidden_nodes:
+        lines += ["", f"# Slurm hides {hostlist.fold(cluster.hidden_nodes)}. Add those that should be in service."]
     for partition in partitions:
-        lines += _table(
-            "[[partitions]]",
-            msgspec.to_builtins(replace(partition, nodes="" if partition.nodes == everything else partition.nodes)),
-        )
+        listed = hostlist.fold(node.name for node in cluster.nodes_of(partition))
+        described = replace(partition, nodes="" if listed == everything else listed)
+        lines += _table("[[partitions]]", msgspec.to_builtins(described))
     for kind in ("qos", "accounts"):
         lines += [
             line for limit in getattr(cluster, kind) for line in _table(f"[[{kind}]]", msgspec.to_builtins(limit))

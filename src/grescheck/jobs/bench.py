@@ -127,6 +127,6 @@ def wait_until_gone(lane: Lane, is_meant: Callable[[str], bool]) -> None:
     started = time.monotonic()
     while left := [entry for entry in lane.patiently(lambda: my_jobs(lane.client)) if is_meant(entry.name)]:
         waited = time.monotonic() - started
-        if waited > lane.patience:
-            raise NoEvidence(f"job {left[0].job_id} is still {left[0].state} after {lane.patience:g} s")
+        if waited > lane.time_to_leave:
+            raise NoEvidence(f"job {left[0].job_id} is still {left[0].state} after {lane.time_to_leave:g} s")
         lane.pause(min(0.03 + waited / 4, 2))

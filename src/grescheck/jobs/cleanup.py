@@ -41,12 +41,8 @@ def harm_done(lane: Lane, scope: Scope, nodes_used: set[str], is_ours: Callable[
     except NoEvidence:
         lane.check_alive()
         for entry in (entry for entry in my_jobs(lane.client) if is_ours(entry.name)):
-            # A site's Epilog may simply be slow.
-            is_stuck = scope.whole_cluster and bool(entry.nodes)
-            yield from (
-                Harm(name, f"job {entry.job_id} is still {entry.state}", is_stuck)
-                for name in entry.nodes or ["the queue"]
-            )
+            what = f"job {entry.job_id} is still {entry.state} after --queue-timeout, perhaps in a slow Epilog"
+            yield from (Harm(name, what, False) for name in entry.nodes or ["the queue"])
     for node in lane.nodes_now(0):
         earlier = scope.cluster.nodes_by_name.get(node.name)
         if earlier and node.name in nodes_used:

@@ -32,9 +32,11 @@ class ControllerDied(NoEvidence):
 
 
 class Lane:
-    def __init__(self, client: Client, outage_patience: float, stop: threading.Event, is_ours: bool = False) -> None:
+    def __init__(self, client: Client, queue_timeout: float, stop: threading.Event, is_ours: bool = False) -> None:
+        outage_patience = min(queue_timeout, 120)
         # For a command to answer or a job to end. Slurm's own MessageTimeout is 10 s.
         self.patience = max(outage_patience, 12)
+        self.time_to_leave = max(queue_timeout, self.patience)  # for an ended job, whose Epilog may be slow
         self.client = dataclasses.replace(client, timeout=self.patience)
         self.queue, self.stop = Queue(self.client), stop
         self.users = 0

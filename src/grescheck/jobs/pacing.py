@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Iterator
 
-from grescheck.model.gres import count_of
 from grescheck.model.submission import Submission
 
 _PROMPT_JOB_SECONDS = 0.5  # once a job takes longer, jobs queue anyway, and had better do so together
@@ -30,8 +29,7 @@ class Pacer:
 
     @contextlib.contextmanager
     def turn(self, submission: Submission) -> Iterator[None]:
-        wanted = sum(request.gpu_count or count_of(request.all_gres) for request in submission.requests)
-        gpus = 0 if always_queues(submission) else wanted
+        gpus = 0 if always_queues(submission) else submission.requests[0].least_gpus
         with self._next_in_line, self._changed:
             while (seconds := self._seconds_to_wait(gpus)) > 0:
                 self._changed.wait(seconds)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 
 from grescheck.errors import NoEvidence
 from grescheck.jobs.bench import Bench
+from grescheck.jobs.flight import TurnedAway
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Node, Partition
 from grescheck.model.evidence import Task
@@ -36,8 +38,8 @@ class SweptNode:
     untested: str  # why some GPUs were not tried
 
 
-def submission_for(scope: Scope, name: str, sweep: Sweep) -> Submission:
-    """For the GPUs that were free when the run began. Waiting for a whole busy node would hold up others' jobs."""
+def submissions_for(scope: Scope, name: str, sweep: Sweep) -> list[Submission]:
+    """One for each partition that could take the node's job, the likeliest first."""
     node = scope.cluster.nodes_by_name.get(name)
     if node is None or not node.gpu_count:
         raise NoEvidence("the cluster has no such GPU node")
@@ -45,13 +47,24 @@ def submission_for(scope: Scope, name: str, sweep: Sweep) -> Submission:
         raise NoEvidence(f"it is {node.state}: {node.reason or 'no reason given'}")
     if not node.free_gpus:
         raise NoEvidence("other jobs hold all of its GPUs")
-    partition = _partition_for(scope, node)
+    choices = [_submission(scope, node, partition, sweep) for partition in _partitions_of(scope, node)]
+    if not choices:
+        raise NoEvidence("it is in no partition that is up and that the run may use")
+    return [each for each in choices if _must_run(each, scope)] or choices[:1]
+
+
+def _must_run(submission: Submission, scope: Scope) -> bool:
+    return admit(submission.requests, scope.cluster).decision is Decision.MUST_RUN
+
+
+def _submission(scope: Scope, node: Node, partition: Partition, sweep: Sweep) -> Submission:
+    """For the GPUs that were free when the run began. Waiting for a whole busy node would hold up others' jobs."""
     plain = Request(
         nodes=1,
         ntasks=node.free_gpus,
         gpus_per_task=1,
         overcommit=node.free_gpus > node.usable_cpus - node.used_cpus,
-        nodelist=name,
+        nodelist=node.name,
         partition=None if partition is scope.partition else partition.name,
     )
     # A payload gets each GPU's share of what is free, where the site's limits allow that.
@@ -62,14 +75,22 @@ def submission_for(scope: Scope, name: str, sweep: Sweep) -> Submission:
     template = Submission(launcher=scope.policy.launchers[0], list_devices=True)
     template = template.but(payload=sweep.payload, payload_timeout=sweep.payload_timeout if sweep.payload else 0)
     *options, last = (scope.confine(template.but(components=(request,))) for request in (*choices, plain))
-    return next((each for each in options if admit(each.requests, scope.cluster).decision is Decision.MUST_RUN), last)
+    return next((each for each in options if _must_run(each, scope)), last)
+
+
+def _run_in_any_partition(bench: Bench, submissions: list[Submission]) -> Job:
+    for submission in submissions[:-1]:
+        with contextlib.suppress(TurnedAway):  # such as from a partition for its owners only
+            return bench.run_confined(submission)
+    return bench.run_confined(submissions[-1])
 
 
 def sweep_node(bench: Bench, name: str, sweep: Sweep) -> SweptNode:
-    job = bench.run_confined(submission_for(bench.scope, name, sweep))
+    job = _run_in_any_partition(bench, submissions_for(bench.scope, name, sweep))
     node = bench.scope.cluster.node(name)
     if not (job.ran and job.tasks):
-        raise NoEvidence(f"its job did not run: {job.evidence.messages or job.allocation.reason}")
+        partition = job.request.partition or bench.scope.partition.name
+        raise NoEvidence(f"its job did not run in {partition}: {job.evidence.messages or job.allocation.reason}")
     problems: list[Claim] = []
     proven, failed = bench.gpus_proven.setdefault(name, []), bench.gpus_failed.setdefault(name, [])
     tasks = job.parts[0].tasks_by_node.get(name, [])
@@ -99,12 +120,10 @@ def sweep_node(bench: Bench, name: str, sweep: Sweep) -> SweptNode:
     )
 
 
-def _partition_for(scope: Scope, node: Node) -> Partition:
+def _partitions_of(scope: Scope, node: Node) -> list[Partition]:
     others = sorted(scope.cluster.partitions, key=lambda each: each.priority_tier) if not scope.submit.partition else []
-    for partition in (scope.partition, *others):
-        if partition.state == "up" and node.name in hostlist.expand(partition.nodes):
-            return partition
-    raise NoEvidence("it is in no partition that is up and that the run may use")
+    candidates = dict.fromkeys((scope.partition, *others))
+    return [each for each in candidates if each.state == "up" and node.name in hostlist.expand(each.nodes)]
 
 
 def _own_device(job: Job, task: Task, place: int) -> str | None:

@@ -20,13 +20,13 @@ from grescheck.jobs.lanes import Lane, Lanes
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster
 from grescheck.model.policy import Policy
-from grescheck.model.scope import Scope, choose_partition
+from grescheck.model.scope import Restrictions, Scope, choose_partition
 from grescheck.model.site import Site, Submit
 from grescheck.sandbox.daemons import Sandbox
 from grescheck.sandbox.installation import check_choice, find_installation
 from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout, load_site
 from grescheck.slurm.client import Client
-from grescheck.slurm.discovery import discover, is_federated, reservation_nodes
+from grescheck.slurm.discovery import discover, discover_restrictions, is_federated, reservation_nodes
 from grescheck.slurm.preemption import preemption_risk
 
 _CONFIGURATION_FILES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
@@ -153,7 +153,7 @@ class Target:
         return self._risks.get(key)
 
     def _lane(self, client: Client) -> Lane:
-        return Lane(client, min(self.queue_timeout, 120), self.stop, is_ours=self.is_sandbox)
+        return Lane(client, self.queue_timeout, self.stop, is_ours=self.is_sandbox)
 
     def _scope_of(self, cluster: Cluster) -> Scope:
         site, submit = self.options.site or self.layout, self.options.submit
@@ -164,15 +164,17 @@ class Target:
             submit = Submit(
                 **{name: getattr(submit, name) or getattr(site.submit, name) for name in Submit.__struct_fields__}
             )
+        partition = choose_partition(cluster, submit)
         return Scope(
             cluster,
-            choose_partition(cluster, submit),
+            partition,
             submit,
             site.policy if site else Policy(),
             reservation_nodes(self.client, submit.reservation) if submit.reservation else frozenset(),
             sandbox=self.is_sandbox,
             whole_cluster=self.is_sandbox or self.options.whole_cluster,
             federated=cluster.settings.accounting and not self.is_sandbox and is_federated(self.client),
+            restrictions=Restrictions() if self.is_sandbox else discover_restrictions(self.client, partition),
         )
 
 

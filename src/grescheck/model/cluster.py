@@ -225,6 +225,12 @@ class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True, 
         return tuple(known[name] for name in hostlist.expand(partition.nodes) if name in known)
 
     @functools.cached_property
+    def hidden_nodes(self) -> frozenset[str]:
+        """In a partition, but not listed: future nodes, and before 23.02 cloud nodes that are off."""
+        members = {name for nodes in {each.nodes for each in self.partitions} for name in hostlist.expand(nodes)}
+        return frozenset(members - self.nodes_by_name.keys())
+
+    @functools.cached_property
     def what_is_free(self) -> Cluster:
         """The cluster less what jobs held when it was discovered."""
         if not any(node.used_cpus or node.used_gres for node in self.nodes):

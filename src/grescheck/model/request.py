@@ -155,6 +155,17 @@ class Request:
         return count_of(self.in_total) or on_nodes or count_of(self.per_task) * (self.ntasks or 0) or None
 
     @property
+    def least_gpus(self) -> int:
+        """A lower bound, where the placement decides the number."""
+        nodes = max((self.node_range or (1, 0))[0], 1)
+        return self.gpu_count or max(
+            count_of(self.per_node) * nodes,
+            count_of(self.per_socket) * (self.sockets_per_node or 1) * nodes,
+            count_of(self.per_task) * (self.task_count or (self.ntasks_per_node or 1) * nodes),
+            (self.ntasks or 0) // self.ntasks_per_gpu if self.ntasks_per_gpu else 0,
+        )
+
+    @property
     def binding(self) -> tuple[str, str]:
         """The kind of GPU binding that was asked for or implied, and its argument."""
         named = re.search(rf"gres/{GPU}:([^+]+)", self.tres_bind or "")

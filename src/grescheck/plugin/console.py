@@ -68,10 +68,11 @@ class Console:
         self.line("GPU-minutes  job")
         for name, (_, gpu_minutes) in rows.items():
             self.line(f"{gpu_minutes:11,}  {name}")
-        jobs, total = (sum(row[at] for row in rows.values()) for at in (0, 1))
+        rounds = self._config.option.repeat
+        jobs, total = (rounds * sum(row[at] for row in rows.values()) for at in (0, 1))
         self.line(
-            f"plan: {jobs:,} jobs, {target.max_jobs} at a time, at most {total:,} GPU-minutes if each reached "
-            "its time limit"
+            f"plan: {jobs:,} jobs{f' in {rounds} rounds' * (rounds > 1)}, {target.max_jobs} at a time, at most "
+            f"{total:,} GPU-minutes if each reached its time limit"
         )
         self.line(
             f"{sum(plan.obstacle is not None for plan in plans.values())} checks cannot run here. Nothing was "

@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from grescheck.errors import NoEvidence, NotApplicable
-from grescheck.jobs.sweep import Sweep, submission_for
+from grescheck.jobs.sweep import Sweep, submissions_for
 from grescheck.model.cluster import Cluster
 from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission, as_submission
@@ -81,7 +81,7 @@ def _plan(item: pytest.Item, scope: Scope, sweep: Sweep) -> Plan:
         return Plan(action=_body(item, scope, sweep), launcher=given["bench"], own_jobs=marker.args[0] if marker else 1)
     if "swept_node" in given:
         CONS_TRES.require(scope)
-        return Plan(submission_for(scope, given["swept_node"], sweep), _body(item, scope, sweep))
+        return Plan(submissions_for(scope, given["swept_node"], sweep)[0], _body(item, scope, sweep))
     return Plan()
 
 
@@ -113,6 +113,8 @@ def _submission(launched: LaunchedCase, scope: Scope, expected: str) -> Submissi
         raise NotApplicable("the case needs nodes that are out of service")
     if admission == COMPONENTS_MAY_NEVER_START and not scope.sandbox:
         raise NotApplicable(f"the job could wait for ever: {admission.reason}")
+    if scope.gpu_limit and sum(request.least_gpus for request in requests) > scope.gpu_limit:
+        raise NotApplicable(f"the run's QOS or account limits each job to {scope.gpu_limit} GPU(s)")
     for request in requests:
         if not cannot_run and (request.exclusive or request.mem == 0):
             WHOLE_CLUSTER.require(scope)

@@ -59,6 +59,8 @@ class Recorder:
             self.run.notes.append(f"{PARTIAL_SWEEP}: the selection leaves out {hostlist.fold(left_out)}")
         elif left_out and self._target.options.site:
             self.run.notes.append("no GPU was swept: the selection leaves out the sweep")
+        if self._coverage and (hidden := self._target.scope.cluster.hidden_nodes - self._coverage.keys()):
+            self.run.notes.append(f"{PARTIAL_SWEEP}: Slurm hides {hostlist.fold(hidden)}, which may have GPUs")
 
     def add(self, result: Result, bench: Bench | None = None, swept_node: str = "") -> None:
         self._rounds[result.id].append(result)
@@ -108,7 +110,7 @@ class Recorder:
         )
         note = result.reason
         if result.verdict is Verdict.FAIL and not failed:
-            proven, failed, note = [], proven, result.findings[0].actual
+            proven, note = [], f"its job broke {result.findings[0].rule}: {result.findings[0].actual}"
         earlier = self._coverage[name]
         if name not in self._covered or len(proven) < len(earlier.proven):
             self._coverage[name] = replace(earlier, proven=tuple(proven), failed=tuple(failed), note=note)

@@ -12,6 +12,7 @@ from grescheck.model import hostlist
 from grescheck.model.cluster import SLURM_KEYS_OF_DEFAULTS, Cluster, Node, Partition, Settings
 from grescheck.model.gres import parse_gres, parse_tres
 from grescheck.model.release import Release
+from grescheck.model.scope import Restrictions
 from grescheck.slurm.client import Client, user_name
 from grescheck.slurm.fields import fields_of, pairs, records, understanding
 from grescheck.slurm.limits import discover_limits
@@ -59,6 +60,16 @@ def controller_started(client: Client) -> int:
 
 def is_federated(client: Client) -> bool:
     return "Federation:" in client.output("scontrol", "show", "federation")
+
+
+def discover_restrictions(client: Client, partition: Partition) -> Restrictions:
+    config, record = read_config(client), client.output("scontrol", "--all", "show", "partition", partition.name)
+    with understanding("scontrol show config and partition", f"{config}\n{record}"):
+        return Restrictions(
+            has_backfill="backfill" in config["SchedulerType"],
+            max_array_size=int(config["MaxArraySize"]),
+            partition_qos=_keywords(pairs(record)["QoS"]),
+        )
 
 
 def personal_defaults(client: Client) -> Path | None:
