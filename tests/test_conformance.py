@@ -33,7 +33,7 @@ def full_run(tmp_path_factory):
     ("release", "layout"),
     [
         pytest.param(*cell, marks=[pytest.mark.exhaustive] * (cell not in ON_EVERY_CHANGE))
-        for cell in itertools.product(RELEASES, (*LAYOUTS, "one_task_per_core", "whole_sockets"))
+        for cell in itertools.product(RELEASES, (*LAYOUTS, "one_task_per_core", "by_cpu", "whole_sockets"))
     ],
 )
 def test_the_suite_is_green(full_run, release, layout):

@@ -23,6 +23,14 @@ def test_whole_sockets_in_turn_are_no_surplus(tmp_path):
     assert "8 of 8 GPUs" in done.expect(0).output
 
 
+def test_steps_reach_every_node_where_the_site_packs_them(tmp_path):
+    threads = (ROOT / "fixtures/clusters/threads.toml").read_text()
+    layout = threads.replace("[settings]", '[settings]\nselect_type_parameters = "CR_Core_Memory,CR_Pack_Nodes"')
+    (tmp_path / "layout.toml").write_text(layout)
+    done = grescheck("run", "--layout=layout.toml", "-k", "test_uneven_split", cwd=tmp_path).expect(0)
+    assert set(done.verdicts().values()) == {"pass"}
+
+
 def test_concurrent_jobs_are_as_many_as_the_sockets_allow(tmp_path):
     done = grescheck("run", "--layout=whole_sockets", "-k", "never_share_a_gpu", cwd=tmp_path).expect(0)
     assert set(done.verdicts().values()) == {"pass"}

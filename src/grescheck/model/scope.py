@@ -136,7 +136,12 @@ class Scope:
         components = tuple(sized(line).over(extra) for line, extra in zip(submission.components, additions))
         components = tuple(line.but(exclude=extra.exclude) for line, extra in zip(components, additions))
         directives = tuple(map(sized, submission.directives))
-        return submission.but(components=components, directives=directives, environment=sized(submission.environment))
+        return submission.but(
+            components=components,
+            directives=directives,
+            environment=sized(submission.environment),
+            site_packs_steps="cr_pack_nodes" in self.cluster.settings.select_type_parameters,
+        )
 
     def effective_requests(self, submission: Submission) -> tuple[Request, ...]:
         """What each component asks for, once the site's intended rewrites are made."""

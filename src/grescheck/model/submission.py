@@ -26,6 +26,7 @@ class Submission:
     list_devices: bool = False  # also ask nvidia-smi or rocm-smi
     payload: str = ""  # shell code that each task runs on its GPU
     payload_timeout: int = 0  # seconds
+    site_packs_steps: bool = False  # CR_Pack_Nodes, which the script's steps must supersede to reach every node
 
     def but(self, **changes: Any) -> Submission:
         return dataclasses.replace(self, **changes)

@@ -73,6 +73,8 @@ def facts(violation: Violation) -> set[str]:
             no_default_memory=memory_defaults(plain, cluster, partition) == [("mem", 0)],
             max_mem_per_cpu=limits.max_mem_per_cpu,
             max_mem_per_node=limits.max_mem_per_node,
+            by_cpu="cr_cpu" in cluster.consumables(partition),
+            cores_in_blocks="dist_block" in cluster.settings.select_type_parameters,
             whole_sockets="cr_socket" in cluster.consumables(partition),
             one_task_per_core="one_task_per_core" in cluster.consumables(partition),
         )

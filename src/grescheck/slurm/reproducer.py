@@ -25,6 +25,7 @@ def reproducer(submission: Submission) -> str:
 
     lines = [
         record,
+        *scripts.step_set_up(submission),
         *(
             " ".join(["srun --label", *own.options(), "printenv CUDA_VISIBLE_DEVICES"])
             for own in scripts.step_options(submission)

@@ -20,9 +20,15 @@ def step_options(submission: Submission) -> list[Request]:
     return [Request(het_group=at if count > 1 else None) for at in range(count)]
 
 
+def step_set_up(submission: Submission) -> list[str]:
+    """A --distribution that the job was given stays in force."""
+    return ['export SLURM_DISTRIBUTION="${SLURM_DISTRIBUTION:-*,NoPack}"'] * submission.site_packs_steps
+
+
 def report(submission: Submission, patience: int) -> str:
     """`patience` is how many seconds a step may wait for resources."""
     lines = _section("script", 0, f"GRESCHECK_PAYLOAD= GRESCHECK_LIST_DEVICES= {shlex.join(RUN_PROBE)} 0 </dev/null")
+    lines += step_set_up(submission)
     for at, own in enumerate(step_options(submission)):
         lines += _section("own", at, f"{_srun(own, patience)} </dev/null")
     number = 0
