@@ -8,7 +8,7 @@ import tempfile
 import time
 
 import pytest
-from support import eventually, finished, grescheck, processes_naming, running_cluster, started, submission
+from support import eventually, finished, grescheck, job_submit, processes_naming, running_cluster, started, submission
 
 from grescheck.slurm.launchers import Ticket
 from grescheck.slurm.terminal import TerminalLaunch
@@ -50,6 +50,24 @@ def test_a_passing_outage_is_waited_out_and_no_job_is_sent_twice(cluster, outage
     names = list(cluster.jobs("-t", "all").values())
     assert len(names) == len(set(names))
     eventually(lambda: not cluster.jobs())
+
+
+def test_a_job_waits_for_nodes_to_register_with_a_restarted_controller(tmp_path):
+    hold_the_first = job_submit('if job.name:find("%-1$") then job.begin_time = os.time() + 600 end')
+    with running_cluster(tmp_path, job_submit=hold_the_first) as cluster:
+        slurmds = list(cluster.files.glob("nodes/*/slurmd.pid"))
+        with cluster.started("run", "-k", f"{THREE[1]} and not srun", "--max-jobs=1", "--queue-timeout=90") as process:
+            [first] = eventually(cluster.jobs)
+            for pid_file in slurmds:
+                cluster.signal("STOP", pid_file)
+            cluster.restart_controller()
+            eventually(lambda: cluster.client.run("scancel", str(first)).returncode == 0)
+            eventually(lambda: "Node" in cluster.client.run("squeue", "-h", "-o", "%r").stdout)
+            time.sleep(2)
+            for pid_file in slurmds:
+                cluster.signal("CONT", pid_file)
+            done = finished(process, tmp_path)
+    assert sorted(each.verdict.value for each in done.run.results[:2]) == ["inconclusive", "pass"], done.output
 
 
 def test_what_goes_wrong_across_a_restart_is_shown_but_not_blamed(tmp_path):

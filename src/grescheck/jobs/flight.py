@@ -222,9 +222,8 @@ class Flight:
         by_itself = self.submission.launcher == "srun" and self.launch.status and ("error" in said or "fatal" in said)
         if by_itself and entry.state not in ("NODE_FAIL", "PREEMPTED", "TIMEOUT", "BOOT_FAIL"):
             return evidence_of(self.launch, tuple(dataclasses.replace(each, nodes=()) for each in allocations))
-        raise NoEvidence(
-            f"job {entry.job_id} was {entry.state} on {hostlist.fold(entry.nodes)} before it reported: {said}"
-        )
+        where = f" on {hostlist.fold(entry.nodes)}" if entry.nodes else ""
+        raise NoEvidence(f"job {entry.job_id} was {entry.state}{where} before it reported: {said}")
 
     def _after_outage(self, said: str) -> None:
         """The request may have arrived all the same, so it is sent again only if the controller has no such job."""
@@ -307,7 +306,7 @@ class Flight:
             self._blocked_since = self._blocked_since or now
             if messages.NODES_MISSING.search(reason):
                 rule_out_lost_nodes(
-                    self.requests, self._scope, self._lane, no_older_than=10 * self._timing.look_interval
+                    self.requests, self._scope, self._lane, no_older_than=10 * self._timing.look_interval, can_wait=True
                 )
             if now - self._blocked_since > _STUCK_AFTER and (on_idle_cluster or self._has_a_known_defect(pending)):
                 outcome = Outcome.STUCK
