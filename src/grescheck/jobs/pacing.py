@@ -30,10 +30,11 @@ class Pacer:
     @contextlib.contextmanager
     def turn(self, submission: Submission) -> Iterator[None]:
         gpus = 0 if always_queues(submission) else submission.requests[0].least_gpus
+        key = object()
         with self._next_in_line, self._changed:
             while (seconds := self._seconds_to_wait(gpus)) > 0:
                 self._changed.wait(seconds)
-            self._under_way[key := object()] = (time.monotonic(), gpus)
+            self._under_way[key] = (time.monotonic(), gpus)
         try:
             yield
         finally:
