@@ -33,7 +33,8 @@ def with_implied(items: list[pytest.Item], session: pytest.Session) -> list[pyte
         items = _shipped(session, SWEEP_FILE) + items
     if option.site:
         inventory = _shipped(session, INVENTORY_FILE)
-        rest = [item for item in items if item.nodeid not in {each.nodeid for each in inventory}]
+        ids = {each.nodeid for each in inventory}
+        rest = [item for item in items if item.nodeid not in ids]
         items = inventory + sorted(rest, key=lambda item: not item.get_closest_marker("sweep"))
     return items
 

@@ -68,15 +68,16 @@ def facts(violation: Violation) -> set[str]:
     }
     if partition:
         limits, plain = cluster.memory_limits(partition), request.but(mem=None, mem_per_cpu=None, mem_per_gpu=None)
+        consumables = cluster.consumables(partition)
         holding.update(
             def_cpu_per_gpu=cluster.def_cpu_per_gpu(partition),
             no_default_memory=memory_defaults(plain, cluster, partition) == [("mem", 0)],
             max_mem_per_cpu=limits.max_mem_per_cpu,
             max_mem_per_node=limits.max_mem_per_node,
-            by_cpu="cr_cpu" in cluster.consumables(partition),
+            by_cpu="cr_cpu" in consumables,
             cores_in_blocks="dist_block" in cluster.settings.select_type_parameters,
-            whole_sockets="cr_socket" in cluster.consumables(partition),
-            one_task_per_core="one_task_per_core" in cluster.consumables(partition),
+            whole_sockets="cr_socket" in consumables,
+            one_task_per_core="one_task_per_core" in consumables,
         )
     return request.given().keys() | {name for name, value in holding.items() if value}
 
