@@ -63,11 +63,13 @@ def test_explore_finds_and_shrinks_a_fault(tmp_path):
         assert part in smallest
 
 
-def test_a_seed_repeats_and_a_real_cluster_gets_only_what_must_run():
+def test_a_seed_repeats_and_a_real_cluster_gets_only_what_must_run(tmp_path):
     cluster = replace(load_layout("mixed"), version="22.05.8")
     real, sandbox = (Scope(cluster, cluster.partition(None), sandbox=each) for each in (False, True))
-    assert generate(sandbox, 1, 50) == generate(sandbox, 1, 50) != generate(sandbox, 2, 50)
-    assert {admit(each.requests, cluster).decision for each in generate(real, 1, 50)} == {Decision.MUST_RUN}
+    assert (
+        generate(sandbox, 1, 50, tmp_path) == generate(sandbox, 1, 50, tmp_path) != generate(sandbox, 2, 50, tmp_path)
+    )
+    assert {admit(each.requests, cluster).decision for each in generate(real, 1, 50, tmp_path)} == {Decision.MUST_RUN}
 
 
 def test_explore_takes_the_sandbox_even_where_a_cluster_is_configured(tmp_path):

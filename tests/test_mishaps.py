@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import os
 import signal
-import tempfile
 import time
 
 import pytest
-from support import eventually, finished, grescheck, job_submit, processes_naming, running_cluster, started, submission
+from support import eventually, finished, grescheck, job_submit, running_cluster, submission
 
 from grescheck.slurm.launchers import Ticket
 from grescheck.slurm.terminal import TerminalLaunch
@@ -188,17 +187,6 @@ def test_x_cancels_all_that_is_outstanding(tmp_path):
     with running_cluster(tmp_path, task_prolog="#!/bin/sh\necho export CUDA_VISIBLE_DEVICES=\n") as cluster:
         done = cluster.grescheck("run", "-x", *MANY).expect(1)
         assert (list(done.verdicts().values()).count("fail"), cluster.jobs()) == (1, {})
-
-
-@pytest.mark.parametrize("delay", [0.4, 0.8, 1.2, 2.5])
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_sandbox_never_outlives_its_run(tmp_path, number, delay):
-    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
-        with started("run", "--target=sandbox", cwd=tmp_path, env={"TMPDIR": scratch}) as process:
-            time.sleep(delay)
-            process.send_signal(number)
-            assert process.wait() in (2, -number)
-        eventually(lambda: not processes_naming(scratch) and not os.listdir(scratch), 10)
 
 
 def test_an_unwritable_out_is_refused_before_any_job(cluster):

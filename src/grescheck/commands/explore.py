@@ -31,11 +31,11 @@ def main(options: argparse.Namespace) -> int:
         out = folder.make_folder(options.out, Path.cwd())
         print(f"grescheck: exploring {target.label} with --seed {seed}", flush=True)
         CONS_TRES.require(target.scope)
-        submissions = generate(target.scope, seed, options.max_examples)
         assessor = Assessor(known_defects(), sandbox_command=target.sandbox_command)
         pool = Pool(target)
         search = Search(pool, assessor, options.max_seconds)
         try:
+            submissions = generate(target.scope, seed, options.max_examples, pool.ledger.folder)
             search.try_all(submissions, _Progress(search, len(submissions)))
             for discovery in search.discoveries.values():
                 if options.strict or not discovery.is_known:

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 
 from grescheck.errors import UsageError
 from grescheck.jobs.target import Target, TargetOptions
@@ -25,7 +26,8 @@ def main(options: argparse.Namespace) -> int:
             print(f"grescheck: {line}", file=sys.stderr)
         # The user's own variables, such as SBATCH_GPUS, are theirs to try; an enclosing job's are not.
         inherited = {} if "SLURM_JOB_ID" in os.environ else os.environ
-        with subprocess.Popen(client.command(command), env={**inherited, **client.environment}) as process:
+        variables = {**inherited, **client.environment, "TMPDIR": tempfile.gettempdir()}  # their files outlast it
+        with subprocess.Popen(client.command(command), env=variables) as process:
             # The terminal sends Ctrl-C to the command as well. The sandbox lasts until that has ended.
             signal.signal(signal.SIGINT, lambda *_: None if sys.stdin.isatty() else process.send_signal(signal.SIGINT))
             for number in (signal.SIGTERM, signal.SIGHUP):

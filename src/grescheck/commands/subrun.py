@@ -13,6 +13,7 @@ from grescheck import __version__
 from grescheck.errors import ExitCode, UsageError
 from grescheck.jobs.interrupts import uninterrupted
 from grescheck.results import folder, record
+from grescheck.sandbox.isolation import ending_with_its_parent
 
 _TIME_TO_CLEAN_UP = 60
 
@@ -21,7 +22,8 @@ def run_apart(arguments: Sequence[str], out: Path, seconds: float | None = None)
     """Its record. One that broke or ran out of time has an exit code and a note that say so."""
     out = folder.make_folder(str(out), Path.cwd())
     folder.set_earlier_aside(out)
-    command = [sys.executable, "-m", "grescheck", "run", "--target=sandbox", f"--out={out}", *arguments]
+    program = (*ending_with_its_parent("TERM"), sys.executable, "-m", "grescheck")
+    command = [*program, "run", "--target=sandbox", f"--out={out}", *arguments]
     timed_out = False
     with (out / "output.log").open("w") as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)

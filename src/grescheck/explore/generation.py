@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
+from pathlib import Path
 from typing import Any, Callable
 
 import hypothesis
@@ -32,7 +32,7 @@ def may_send(scope: Scope, submission: Submission) -> bool:
     return scope.sandbox or admit(scope.confine(submission).requests, scope.cluster).decision is Decision.MUST_RUN
 
 
-def generate(scope: Scope, seed: int, count: int) -> list[Submission]:
+def generate(scope: Scope, seed: int, count: int, scratch: Path) -> list[Submission]:
     """The same distinct submissions for the same seed, cluster and Hypothesis."""
     found: dict[Submission, None] = {}
 
@@ -55,8 +55,8 @@ def generate(scope: Scope, seed: int, count: int) -> list[Submission]:
         if may_send(scope, submission):
             found[submission] = None
 
-    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(_Enough, hypothesis.errors.Flaky):
-        configuration.set_hypothesis_home_dir(folder)  # or it leaves a .hypothesis folder behind
+    configuration.set_hypothesis_home_dir(scratch)  # or it leaves a .hypothesis folder behind
+    with contextlib.suppress(_Enough, hypothesis.errors.Flaky):
         collect()
     return list(found)
 

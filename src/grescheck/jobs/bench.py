@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from typing import Callable
 
@@ -38,9 +37,8 @@ class Handle:
         """Gives up the job's other nodes, and returns its record after that."""
         client, job_id = self._bench.lane.client, self.job.allocation.job_id
         update = ("scontrol", "update", f"JobId={job_id}", f"NodeList={node}")
-        # scontrol leaves scripts for the job's variables in its working directory.
-        with tempfile.TemporaryDirectory(prefix="grescheck-") as folder:
-            client.output("sh", "-c", 'cd "$0" && exec "$@"', folder, *update)
+        # scontrol leaves scripts for the job's variables in its working directory; the run's folder goes in any case.
+        client.output("sh", "-c", 'cd "$0" && exec "$@"', str(self._flight.launch.ticket.folder), *update)
         return self._bench.lane.patiently(lambda: show_job(client, job_id))[0]
 
     def end(self, how: str = "success") -> None:

@@ -117,7 +117,9 @@ class Sandbox:
     def _environment(self, configuration: Configuration) -> dict[str, str]:
         inherited = {name: value for name, value in clean_environment().items() if not name.startswith("SLURM_")}
         path = os.pathsep.join([str(self.folder / "bin"), *os.get_exec_path()])
-        return {**inherited, "PATH": path, "SLURM_CONF": str(configuration.folder / "slurm.conf")}
+        conf = str(configuration.folder / "slurm.conf")
+        # A job that is killed with the sandbox cannot remove its temporary files.
+        return {**inherited, "PATH": path, "SLURM_CONF": conf, "TMPDIR": str(self.folder)}
 
     def _write_files(self, configuration: Configuration) -> None:
         folder = configuration.folder

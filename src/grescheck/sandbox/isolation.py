@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import secrets
 import shutil
 import subprocess
 import sys
@@ -24,10 +25,8 @@ _NAMESPACES_FORBIDDEN = (
 
 class Isolation:
     def __init__(self) -> None:
-        nsenter, setpriv = shutil.which("nsenter"), shutil.which("setpriv")
-        if not (nsenter and setpriv):
-            raise UsageError("the sandbox needs nsenter and setpriv; install util-linux")
-        self.folder = Path(tempfile.mkdtemp(prefix="grescheck-", dir=_short_temporary_folder()))
+        nsenter, ending_with_us = _from_util_linux("nsenter"), ending_with_its_parent("KILL")
+        self.folder = Path(_short_temporary_folder(), f"grescheck-{secrets.token_hex(4)}")
         self._keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", str(_KEEPER), str(self.folder)],
             stdin=subprocess.PIPE,
@@ -40,12 +39,14 @@ class Isolation:
         word, _, rest = self._keeper.stdout.readline().strip().partition(" ")
         if word != "ready":
             self.close()
+            if word == "folder":
+                raise UsageError(f"cannot make the sandbox's folder {self.folder}: {rest}")
             raise UsageError(_NAMESPACES_FORBIDDEN.format(rest or "no reason given"))
         own_user_namespace = os.readlink(f"/proc/{rest}/ns/user") != os.readlink("/proc/self/ns/user")
         user = ("--user", "--preserve-credentials") if own_user_namespace else ()
         self._enter = (nsenter, f"--target={rest}", *user, "--net", "--uts")
-        # Clients stay among the host's processes, so that signals reach them. Each ends with the thread that ran it.
-        self.client_prefix = (*self._enter, "--", setpriv, "--pdeathsig", "KILL", "--")
+        # Clients stay among the host's processes, so that signals reach them.
+        self.client_prefix = (*self._enter, "--", *ending_with_us)
 
     def start_daemons(self, script: str, environment: Mapping[str, str]) -> None:
         """Runs a shell script inside. Whatever it leaves running ends with the sandbox."""
@@ -71,6 +72,17 @@ class Isolation:
     def close(self) -> None:
         if self._keeper.returncode is None:
             self._keeper.communicate()
+
+
+def ending_with_its_parent(signal_name: str) -> tuple[str, ...]:
+    """What goes before a command, so that it gets this signal when the thread that ran it ends."""
+    return (_from_util_linux("setpriv"), "--pdeathsig", signal_name, "--")
+
+
+def _from_util_linux(name: str) -> str:
+    if found := shutil.which(name):
+        return found
+    raise UsageError("the sandbox needs nsenter and setpriv; install util-linux")
 
 
 def _short_temporary_folder() -> str:

@@ -21,6 +21,7 @@ _NEW_MOUNT, _NEW_UTS, _NEW_USER, _NEW_PID, _NEW_NET = 0x20000, 0x4000000, 0x1000
 _MS_NOSUID_NODEV_NOEXEC, _MS_REC_SLAVE = 0xE, 0x84000
 _SIOCSIFFLAGS, _SIOCSIFADDR, _IFF_UP = 0x8914, 0x8916, 0x1
 _PR_SET_PDEATHSIG = 1
+_CLIENTS = b"sacct sacctmgr salloc sattach sbatch scancel scontrol sdiag sinfo sprio squeue srun sshare sstat".split()
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -29,12 +30,18 @@ def main(folder: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     try:
+        os.mkdir(folder, 0o700)  # here, so that it never exists without someone to remove it
+    except OSError as error:
+        print(f"folder {error.strerror}", flush=True)
+        return
+    try:
         _enter_namespaces()
         first_process = os.fork()
         if not first_process:
             _be_process_one()
         os.close(sys.stdout.fileno())
         os.waitpid(first_process, 0)
+        _end_clients()
     except OSError as error:
         print(f"error {error}", flush=True)
     finally:
@@ -77,6 +84,30 @@ def _be_process_one() -> None:
         print(f"error {error}", flush=True)
     finally:
         os._exit(0)
+
+
+def _end_clients() -> None:
+    """They run among the host's processes, and would wait for daemons that are gone. A user's own programs stay."""
+    for _ in range(50):  # a script may go on to its next step
+        if not (inside := _others_on_our_network()):
+            return
+        for process in inside:
+            with contextlib.suppress(OSError), open(f"/proc/{process}/comm", "rb") as name:
+                if name.read().strip() in _CLIENTS:
+                    os.kill(int(process), signal.SIGKILL)
+        time.sleep(0.02)
+
+
+def _others_on_our_network() -> list[str]:
+    own_id, network = str(os.getpid()), os.readlink("/proc/self/ns/net")
+    if os.readlink("/proc/self") != own_id:  # this /proc numbers processes otherwise than kill does
+        return []
+    found = []
+    for process in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if process != own_id and os.readlink(f"/proc/{process}/ns/net") == network:
+                found.append(process)
+    return found
 
 
 def _remove_cgroups(folder: str) -> None:

@@ -12,6 +12,17 @@ from grescheck.slurm.probe import DONE, MARK, RUN_PROBE
 
 # A step that joins others has nothing to wait for but them.
 _PATIENCE_BESIDE_OTHERS = 2
+# However the script ends. The names are emptied first, so that none comes from the user's environment.
+_LEAVE_NOTHING = (
+    "folder= own= sleeper=",
+    "tidy() {",
+    '    [ -z "$folder" ] || rm -rf "$folder"',
+    '    [ -z "$own" ] || rm -f "$own"',
+    '    [ -z "$sleeper" ] || kill "$sleeper"',
+    "}",
+    "trap tidy EXIT",
+    "trap 'exit 1' HUP TERM",
+)
 
 
 def step_options(submission: Submission) -> list[Request]:
@@ -42,7 +53,7 @@ def report(submission: Submission, patience: int) -> str:
 
 
 def interactive(submission: Submission, patience: int) -> str:
-    return f'{report(submission, patience)}\nread -r status\nexit "${{status:-0}}"'
+    return "\n".join([*_LEAVE_NOTHING, report(submission, patience), "read -r status", 'exit "${status:-0}"'])
 
 
 def batch(submission: Submission, patience: int, shared: Path, hold_seconds: int) -> str:
@@ -54,13 +65,13 @@ def batch(submission: Submission, patience: int, shared: Path, hold_seconds: int
             f"GRESCHECK_PROBE={shlex.quote(probe.source())}",
             "export GRESCHECK_PROBE",
             "umask 077",
-            f"report={shlex.quote(str(shared))}.${{SLURM_ARRAY_TASK_ID-}} own= sleeper=",
-            """trap '[ -z "$own" ] || rm -f "$own"; [ -z "$sleeper" ] || kill "$sleeper"' EXIT""",
-            "trap 'exit 0' USR1; trap 'exit 1' USR2 TERM",
+            f"report={shlex.quote(str(shared))}.${{SLURM_ARRAY_TASK_ID-}}",
+            *_LEAVE_NOTHING,
+            "trap 'exit 0' USR1; trap 'exit 1' USR2",
             'if [ ! -f "$report" ] || [ ! -w "$report" ]; then',
             f"    report={node_local_report(shared)}.${{SLURM_ARRAY_TASK_ID-}}",
-            '    (set -C; : >"$report") || exit 1',
             "    own=$report",
+            '    (set -C; : >"$report") || exit 1',
             "fi",
             "{",
             report(submission, patience),
@@ -95,4 +106,4 @@ def _together(group: tuple[Request, ...], first_number: int, patience: int) -> l
             f"until grep -qsE '{MARK} (exit|task .* end)' \"$folder/{at}\"; do sleep 0.05 || sleep 1; done",
         ]
     files = " ".join(f'"$folder/{at}"' for at in range(len(group)))
-    return [*lines, "exec 9>&- 8<&-", "wait", f"cat {files}", 'rm -r "$folder"']
+    return [*lines, "exec 9>&- 8<&-", "wait", f"cat {files}", 'rm -r "$folder"; folder=']
