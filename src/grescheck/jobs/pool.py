@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Callable
 
 from grescheck.errors import NoEvidence, UsageError
@@ -184,6 +184,8 @@ class Pool:
         patience = 5 if sandbox else 30
         minutes = minutes_of(submission, self.target)
         ticket = Ticket(self.ledger.next_name(), self.scope.cluster.name, minutes, patience, self.ledger.folder)
+        if self.target.sandbox:  # a job that is killed with it cannot remove its report
+            ticket = replace(ticket, folder_on_nodes=self.target.sandbox.folder)
         steps = len(submission.components) + len(submission.steps)
         running = max(queue_timeout, 10) + patience * steps + submission.payload_timeout
         self.jobs_sent += 1

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import select
+import shlex
 import signal
 import subprocess
 import time
@@ -32,6 +33,7 @@ class Ticket:
     minutes: int
     step_patience: int
     folder: Path  # for a batch job's report; the nodes may or may not share it
+    folder_on_nodes: Path = Path("/tmp")  # for the report where they do not; its name holds the run's random id
 
 
 class Launch(ABC):
@@ -161,11 +163,13 @@ class BatchLaunch(Launch):
     def start(self) -> None:
         array = self.submission.requests[0].array
         self._path = self.ticket.folder / self.ticket.name
+        self._path_on_node = self.ticket.folder_on_nodes / self.ticket.name
         self._reports = dict.fromkeys(map(str, parse_indexes(array)) if array else [""], "")
         for index in self._reports:
             with contextlib.suppress(OSError):  # the job then reports on its own node
                 self._file(index).touch(mode=0o600)
-        script = scripts.batch(self.submission, self.ticket.step_patience, self._path, self.ticket.minutes * 60 - 20)
+        hold_seconds = self.ticket.minutes * 60 - 20
+        script = scripts.batch(self.submission, self.ticket.step_patience, self._path, self._path_on_node, hold_seconds)
         arguments = self._arguments("--parsable", "--no-requeue", "--output=/dev/null", "--chdir=/")
         try:
             done = self.client.run(*arguments, input=script, extra=self._variables())
@@ -200,7 +204,7 @@ class BatchLaunch(Launch):
             if index in self._reports and probe.DONE not in self._reports[index]:
                 step = [*_BESIDE_THE_JOB, f"--nodelist={host}"]
                 step += ["--het-group=0"] * (len(self.submission.components) > 1)
-                path = f"{scripts.node_local_report(self._path)}.{index}"
+                path = shlex.quote(f"{self._path_on_node}.{index}")
                 done = self.client.run("srun", f"--jobid={job_id}", *step, "/bin/sh", "-c", f"cat {path} 2>&- || :")
                 self._reports[index] = done.stdout if probe.MARK in done.stdout else self._reports[index]
 

@@ -56,7 +56,7 @@ def interactive(submission: Submission, patience: int) -> str:
     return "\n".join([*_LEAVE_NOTHING, report(submission, patience), "read -r status", 'exit "${status:-0}"'])
 
 
-def batch(submission: Submission, patience: int, shared: Path, hold_seconds: int) -> str:
+def batch(submission: Submission, patience: int, shared: Path, node_local: Path, hold_seconds: int) -> str:
     """Reports to a file that we made, where it can see that, and else to one on its node. USR1 then ends it."""
     return "\n".join(
         [
@@ -69,7 +69,7 @@ def batch(submission: Submission, patience: int, shared: Path, hold_seconds: int
             *_LEAVE_NOTHING,
             "trap 'exit 0' USR1; trap 'exit 1' USR2",
             'if [ ! -f "$report" ] || [ ! -w "$report" ]; then',
-            f"    report={node_local_report(shared)}.${{SLURM_ARRAY_TASK_ID-}}",
+            f"    report={shlex.quote(str(node_local))}.${{SLURM_ARRAY_TASK_ID-}}",
             "    own=$report",
             '    (set -C; : >"$report") || exit 1',
             "fi",
@@ -81,11 +81,6 @@ def batch(submission: Submission, patience: int, shared: Path, hold_seconds: int
             "",
         ]
     )
-
-
-def node_local_report(shared: Path) -> str:
-    """The name holds the run's random id."""
-    return shlex.quote(f"/tmp/{shared.name}")
 
 
 def _srun(step: Request, patience: int) -> str:
