@@ -183,6 +183,19 @@ def test_a_signal_cancels_all_that_is_outstanding(cluster, number):
     assert list(cluster.folder.glob("state/grescheck/runs/*")) == []
 
 
+def test_a_signal_between_two_lines_is_an_interruption(tmp_path):
+    """In Python 3.11, the jump at the end of this loop belongs to no line."""
+    (tmp_path / "test_spin.py").write_text(
+        "import itertools, signal, threading\n"
+        "def test_spin():\n"
+        "    threading.Timer(0.2, signal.raise_signal, [signal.SIGTERM]).start()\n"
+        "    for never in itertools.repeat(False):\n"
+        "        if never:\n"
+        "            print()\n"
+    )
+    grescheck("run", "--target=sandbox", "test_spin.py", cwd=tmp_path).expect(2)
+
+
 def test_x_cancels_all_that_is_outstanding(tmp_path):
     with running_cluster(tmp_path, task_prolog="#!/bin/sh\necho export CUDA_VISIBLE_DEVICES=\n") as cluster:
         done = cluster.grescheck("run", "-x", *MANY).expect(1)

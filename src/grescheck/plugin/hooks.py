@@ -112,6 +112,17 @@ def pytest_report_teststatus(report: pytest.TestReport) -> Any:
     return STATUS.get(dict(getattr(report, "user_properties", ())).get("verdict"))  # type: ignore[arg-type]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_keyboard_interrupt(excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+    """A signal can land on an instruction that has no line, and pytest crashes on such a traceback."""
+    entry = excinfo.tb
+    while following := entry.tb_next:
+        if following.tb_lineno:
+            entry = following
+        else:
+            entry.tb_next = following.tb_next
+
+
 @contextlib.contextmanager
 def _as_usage_error() -> Iterator[None]:
     try:
