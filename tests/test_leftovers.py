@@ -8,7 +8,11 @@ import time
 from pathlib import Path
 
 import pytest
-from support import eventually, grescheck, processes_naming, started
+from support import eventually, grescheck, processes_naming, started, submission
+
+from grescheck.jobs.pool import Pool
+from grescheck.jobs.target import Target, TargetOptions
+from grescheck.slurm.queue import my_jobs
 
 TERM_AND_KILL = pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 SIDE_BY_SIDE = "test_a_step_waits_for_busy_gpus"
@@ -89,3 +93,12 @@ def test_leaving_a_sandbox_ends_slurms_clients_and_keeps_the_users_programs_and_
     left = processes_naming(scratch)
     os.kill(int(Path(scratch, "editor").read_text()), signal.SIGKILL)
     assert left == ["sleep 600 "]
+
+
+def test_ending_a_job_that_waits_never_sends_it_again():
+    """A waiting srun can answer TERM by submitting again, so this takes many tries."""
+    with Target(TargetOptions("sandbox", "20.11")) as target, contextlib.closing(Pool(target)) as pool:
+        held = target.scope.confine(submission("srun --hold --gpus=1"))
+        futures = [pool.scenario(lambda bench: bench.queue_confined(held), "srun", alone=False) for _ in range(300)]
+        assert [future.result().error for future in futures] == [None] * 300
+        assert [entry.state for entry in my_jobs(target.client, "--states=all")] == ["CANCELLED"] * 300

@@ -149,7 +149,9 @@ class Flight:
         return kind(self.submission, self._lane.client, self._ticket)
 
     def _cancel(self) -> None:
-        self.launch.signal(signal.SIGTERM)
+        """Never by TERM, which a waiting srun can take for a failed call, and then submits its job again."""
+        if not self.launch.job_id:
+            self.launch.signal(signal.SIGKILL)  # or it could submit after we have looked for its job
         self._lane.check_alive()
         chosen = str(self.launch.job_id or f"--name={self.name}")
         self._lane.client.run("scancel", f"--user={user_name()}", chosen)
