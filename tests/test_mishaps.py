@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from support import eventually, finished, grescheck, job_submit, running_cluster, submission
+from support import ELSEWHERE, eventually, finished, grescheck, job_submit, running_cluster, submission
 
 from grescheck.slurm.launchers import Ticket
 from grescheck.slurm.terminal import TerminalLaunch
@@ -110,6 +110,30 @@ def test_a_job_that_someone_cancels_is_inconclusive(tmp_path, state):
             done = finished(process, tmp_path).expect(10)
     assert_not_blamed(done)
     assert list(done.verdicts().values()).count("inconclusive") == 3
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "never_share_a_gpu and sbatch",  # the next job gets its GPU, which would be a failure
+        "never_share_a_gpu and salloc",
+        "all_of_a_gres_twice and no_consume",  # the next job runs, which would be a pass
+    ],
+)
+def test_a_scenario_whose_holding_job_is_cancelled_is_inconclusive(tmp_path, check):
+    layout = ELSEWHERE.replace("gpu:h200:3", "gpu:h200:3,fabric:no_consume:1")
+    second_waits = job_submit('if job.name:match("%-2$") then job.begin_time = os.time() + 3600 end')
+    with (
+        running_cluster(tmp_path, layout, "24.11", job_submit=second_waits) as cluster,
+        cluster.started("run", "--whole-cluster", "-k", check) as process,
+    ):
+        holder, second = sorted(eventually(lambda: len(jobs := cluster.jobs()) == 2 and jobs))
+        cluster.slurm("scancel", holder)
+        eventually(lambda: holder not in cluster.jobs())
+        cluster.slurm("scontrol", "update", f"JobId={second}", "StartTime=now")
+        done = finished(process, tmp_path).expect(10)
+    assert_not_blamed(done)
+    assert f"job {holder} was " in done.run.results[0].reason
 
 
 def test_a_job_that_someone_requeues_is_not_blamed(tmp_path):

@@ -41,8 +41,14 @@ class Handle:
         client.output("sh", "-c", 'cd "$0" && exec "$@"', str(self._flight.launch.ticket.folder), *update)
         return self._bench.lane.patiently(lambda: show_job(client, job_id))[0]
 
+    def require_not_lost(self) -> None:
+        """To someone's scancel, to preemption or to its time limit."""
+        if self.job.ran and not self._flight.is_over:
+            self._flight.require_still_running()
+
     def end(self, how: str = "success") -> None:
         """By `success`, `failure`, `scancel` or `interrupt`. Returns once the job has left the queue."""
+        self.require_not_lost()
         self._flight.end(how)
         wait_until_gone(self._bench.lane, self._flight.name.__eq__)
 
@@ -58,6 +64,16 @@ class Bench:
         self.gpus_failed: dict[str, list[int]] = {}
         self.flights: list[Flight] = []
         self._new_flight, self._most_jobs = new_flight, most_jobs
+        self._handles: list[Handle] = []
+
+    def perform(self, action: Callable[[Bench], object]) -> None:
+        """Neither a pass nor a failed assertion counts if a job that should have been holding was lost meanwhile."""
+        try:
+            action(self)
+        except AssertionError:
+            self._require_holders()
+            raise
+        self._require_holders()
 
     def run(self, job: Request | Submission) -> Job:
         """Runs a job to its end, or until it is clear that it will not run."""
@@ -75,7 +91,7 @@ class Bench:
         submission = self._confined(job)
         admit(self.scope.effective_requests(submission), self.scope.cluster).require_room()
         flight = self._send(submission)
-        handle = Handle(self, flight, self.note(flight.wait(alone=self.active_jobs == 1)))
+        handle = self._handle(flight, flight.wait(alone=self.active_jobs == 1))
         assert handle.job.ran, f"the job did not run: {handle.job.evidence.messages}"
         return handle
 
@@ -85,7 +101,7 @@ class Bench:
 
     def queue_confined(self, submission: Submission) -> Handle:
         flight = self._send(submission)
-        return Handle(self, flight, self.note(flight.wait(until_pending=True)))
+        return self._handle(flight, flight.wait(until_pending=True))
 
     def node_now(self, name: str) -> Node:
         return self.lane.patiently(lambda: discover_nodes(self.lane.client, name))[0]
@@ -108,6 +124,14 @@ class Bench:
     def close(self) -> None:
         for flight in reversed(self.flights):
             flight.close()
+
+    def _handle(self, flight: Flight, job: Job) -> Handle:
+        self._handles.append(handle := Handle(self, flight, self.note(job)))
+        return handle
+
+    def _require_holders(self) -> None:
+        for handle in self._handles:
+            handle.require_not_lost()
 
     def _confined(self, job: Request | Submission) -> Submission:
         return self.scope.confine(as_submission(job).but(launcher=self.launcher))

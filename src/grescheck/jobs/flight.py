@@ -126,6 +126,11 @@ class Flight:
                 raise NoEvidence(f"job {self.launch.job_id} did not end: {self._said()}")
         self.is_over = True
 
+    def require_still_running(self) -> None:
+        states = {entry.state for entry in self._entries(0)} or {"gone"}
+        if lost := sorted(states - {"RUNNING"}):
+            raise NoEvidence(f"job {self.launch.job_id} was {lost[0]} while the check counted on what it held")
+
     def close(self) -> None:
         if self._launch:
             if not self.is_over:

@@ -142,7 +142,7 @@ class Pool:
                 self._benches.add(bench)
                 try:
                     try:
-                        action(bench)
+                        bench.perform(action)
                     finally:
                         bench.close()
                         self._require_controls(bench)
