@@ -14,6 +14,10 @@ from grescheck.results.record import Verdict
 from grescheck.slurm.discovery import personal_defaults
 
 SMALL = ("-k", "test_with_one_gpu and not per_node and not per_task and 123M")
+WITH_A_SECOND_PARTITION = ELSEWHERE + '[[partitions]]\nname = "urgent"\n'
+URGENT_PREEMPTS = (
+    "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=urgent Nodes=ALL PriorityTier=9"
+)
 TWO_PARTITIONS = (
     ELSEWHERE.replace("default = true", 'nodes = "gpu-a[07-08]"') + '[[partitions]]\nname = "other"\nnodes = "big1"\n'
 )
@@ -173,13 +177,42 @@ def test_it_will_not_preempt_by_qos_however_that_is_named(tmp_path):
         assert "the same QOS" in cluster.grescheck("run", "--partition=own", *SMALL).expect(4).output
 
 
-def test_a_plugin_cannot_route_our_jobs_elsewhere(tmp_path):
-    layout = ELSEWHERE + '[[partitions]]\nname = "urgent"\n'
+def test_our_jobs_name_their_partition_so_that_no_plugin_chooses_one(tmp_path):
     with running_cluster(
-        tmp_path, layout, job_submit=job_submit('job.partition = job.partition or "urgent"')
+        tmp_path, WITH_A_SECOND_PARTITION, job_submit=job_submit('job.partition = job.partition or "urgent"')
     ) as cluster:
         cluster.grescheck("run", *SMALL).expect(0)
         assert set(cluster.slurm("squeue", "-h", "-t", "all", "-o", "%P").split()) == {"accel"}
+
+
+def test_a_moved_job_proves_nothing_unless_the_site_declares_the_move(tmp_path):
+    with running_cluster(
+        tmp_path, WITH_A_SECOND_PARTITION, job_submit=job_submit('job.partition = "urgent"')
+    ) as cluster:
+        output = cluster.grescheck("run", *SMALL).expect(10).output
+        assert "from partition accel to urgent" in output
+        assert "3 inconclusive" in output
+        inventory = cluster.grescheck("inventory").expect(0).output
+        for name, code in (("urgent", 0), ("accel", 10), ("urgnet", 4)):
+            (tmp_path / "site.toml").write_text(f'{inventory}\n[[policy.rewrites]]\nmoves_to = ["{name}"]\n')
+            output = cluster.grescheck("run", "--site=site.toml", *SMALL).expect(code).output
+    assert "moves_to: no such partition in this file; did you mean 'urgent'" in output
+
+
+@pytest.mark.parametrize("release", ["22.05", "26.05"])
+def test_no_job_is_sent_to_be_moved_where_it_preempts(tmp_path, release):
+    with running_cluster(tmp_path, release=release, job_submit=job_submit('job.partition = "urgent"')) as cluster:
+        cluster.reconfigure(URGENT_PREEMPTS)
+        assert "urgent may preempt those in accel" in cluster.grescheck("run", *SMALL).expect(4).output
+        assert cluster.jobs("-t", "all") == {}
+
+
+def test_a_move_that_only_a_job_reveals_stops_the_run(tmp_path):
+    moves_some = job_submit('if job.mem_per_tres then job.partition = "urgent" end')
+    with running_cluster(tmp_path, job_submit=moves_some) as cluster:
+        cluster.reconfigure(URGENT_PREEMPTS)
+        assert "urgent may preempt" in cluster.grescheck("run", "--max-jobs=1", *SMALL).expect(10).output
+        assert len(cluster.jobs("-t", "all")) == 1
 
 
 def test_in_a_federation_jobs_name_their_cluster(tmp_path):

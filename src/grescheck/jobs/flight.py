@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from grescheck.errors import GrescheckError, NoEvidence
 from grescheck.jobs.absences import rule_out_lost_nodes, waits_for_nodes_to_register
 from grescheck.jobs.lanes import Lane
+from grescheck.jobs.routing import require_unmoved
 from grescheck.jobs.stuck import StuckWatch
 from grescheck.model import hostlist
 from grescheck.model.evidence import Allocation, Evidence, Outcome, Step
@@ -166,6 +167,7 @@ class Flight:
         if unknown := self.nodes - self._scope.cluster.nodes_by_name.keys():
             raise NoEvidence(f"the job got {hostlist.fold(unknown)}, which the cluster lacked when the run began")
         job = Job(self.submission, self.requests, self._scope.cluster, evidence)
+        require_unmoved(job, self._scope.policy)
         if job.refused or evidence.outcome is Outcome.STUCK:
             rule_out_lost_nodes(self.requests, self._scope, self._lane, no_older_than=0.1)
         return job

@@ -19,17 +19,19 @@ from grescheck.jobs.flight import Flight, QueueTimeout, Timing
 from grescheck.jobs.lanes import ControllerDied, Lane
 from grescheck.jobs.ledger import Ledger
 from grescheck.jobs.pacing import Pacer, always_queues
+from grescheck.jobs.routing import Moved
 from grescheck.jobs.target import Target
 from grescheck.model.evidence import Evidence, Outcome
 from grescheck.model.job import Job
 from grescheck.model.request import Request
-from grescheck.model.scope import SMALL_MEMORY
+from grescheck.model.scope import SMALL_MEMORY, Scope
 from grescheck.model.submission import Submission
 from grescheck.rules.admission import Decision, admit
 from grescheck.rules.hazards import hazard
 from grescheck.rules.outcome import what_happened
 from grescheck.slurm.discovery import personal_defaults
 from grescheck.slurm.launchers import Ticket
+from grescheck.slurm.preemption import partition_it_would_get, preempts_anywhere
 
 JOB_MINUTES = 5
 
@@ -51,10 +53,25 @@ def minutes_of(submission: Submission, target: Target) -> int:
     return min(wanted, partition.max_minutes or wanted) if partition else wanted
 
 
+def _plain_job(scope: Scope, launcher: str, partition: str | None = None) -> Submission:
+    plain = Request(gres=f"gpu:{scope.policy.min_gpus or 1}", mem=SMALL_MEMORY, partition=partition)
+    return scope.confine(Submission((plain,), launcher))
+
+
+def _require_no_preemption(target: Target) -> None:
+    scope = target.scope
+    if risk := target.preemption_risk(scope.partition.name):
+        raise UsageError(risk)
+    if target.must_not_preempt and scope.cluster.settings.job_submit_plugins and preempts_anywhere(scope.cluster):
+        plain = _plain_job(scope, "sbatch")
+        moved_to = partition_it_would_get(target.client, plain.requests[0], minutes_of(plain, target))
+        if moved_to and (risk := target.preemption_risk(moved_to)):
+            raise UsageError(f"the site moves GPU jobs from partition {scope.partition.name} to {moved_to}, so {risk}")
+
+
 class Pool:
     def __init__(self, target: Target) -> None:
-        if risk := target.preemption_risk(target.scope.partition.name):
-            raise UsageError(risk)
+        _require_no_preemption(target)
         if not target.is_sandbox and (file := personal_defaults(target.client)):
             raise UsageError(f"no job was sent, because {file} would add options to each. Move it aside for the run.")
         target.stop.clear()
@@ -73,6 +90,7 @@ class Pool:
         self._control_lock = threading.Lock()
         self._gave_up_on_busy_nodes = False
         self._timeouts_in_a_row = 0
+        self._moved_to: list[str] = []  # partitions to which the site has moved a job of ours
 
     def job(self, submission: Submission) -> Future[Work]:
         """For a submission that the scope has confined."""
@@ -152,6 +170,7 @@ class Pool:
                     bench.flights.clear()
         except BaseException as error:  # the check that awaits this work raises it
             work.error = error
+            self._moved_to += error.partitions if isinstance(error, Moved) else []
         work.ended = time.time()
         return work
 
@@ -177,7 +196,8 @@ class Pool:
         for request in submission.requests:
             if not self.target.is_sandbox and (danger := hazard(request, self.scope.cluster)):
                 raise NoEvidence(f"not sent, because {danger}; try it with --target sandbox")
-            for partition in (request.partition or "").split(","):
+            expected = self.scope.policy.partitions_for(submission.launcher, request.partition or "")
+            for partition in dict.fromkeys(expected + self._moved_to):
                 if risk := self.target.preemption_risk(partition or None, request.qos):
                     raise NoEvidence(risk)
         sandbox, queue_timeout = self.target.is_sandbox, self.target.queue_timeout
@@ -212,9 +232,8 @@ class Pool:
                     raise NoEvidence(f"even a plain GPU job does not run with {job.launcher}: {self._controls[key]}")
 
     def _control(self, bench: Bench, launcher: str, partition: str | None) -> str:
-        plain = Request(gres=f"gpu:{self.scope.policy.min_gpus or 1}", mem=SMALL_MEMORY, partition=partition)
         try:
-            job = bench.run_confined(self.scope.confine(Submission((plain,), launcher)))
+            job = bench.run_confined(_plain_job(self.scope, launcher, partition))
         except QueueTimeout:
             return ""  # it was accepted
         bench.jobs.pop()

@@ -142,11 +142,15 @@ class Target:
             return "the configured cluster"
         return f"cluster {self._scope.cluster.name} (partition {self._scope.partition.name}{slurm})"
 
+    @property
+    def must_not_preempt(self) -> bool:
+        return not (self.is_sandbox or self.options.allow_preemption)
+
     def preemption_risk(self, partition_name: str | None, qos: str | None = None) -> str | None:
         """Why no job may be sent to that partition."""
         key = (partition_name, qos or self.scope.submit.qos)
         partition = self.scope.cluster.partition(partition_name)
-        if key not in self._risks and partition and not (self.is_sandbox or self.options.allow_preemption):
+        if key not in self._risks and partition and self.must_not_preempt:
             risk = preemption_risk(self.client, self.scope.cluster, partition, key[1])
             advice = "Choose a --partition or --qos that preempts nobody, or pass --allow-preemption"
             self._risks[key] = risk and f"no job was sent, because {risk}. {advice} if no such job is running."

@@ -43,6 +43,7 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, kw_only=True):
     default: Amounts = Amounts()  # for a job with no option of that kind
     at_least: Amounts = Amounts()
     at_most: Amounts = Amounts()
+    moves_to: tuple[str, ...] = ()  # partitions
 
     def applies(self, launcher: str, partition: str) -> bool:
         return launcher in self.launchers and self.partition in ("", partition)
@@ -77,6 +78,12 @@ class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
         for rewrite in self.rewrites:
             request = rewrite.at_most.cap(request) if rewrite.applies(launcher, partition) else request
         return request
+
+    def partitions_for(self, launcher: str, named: str) -> list[str]:
+        """Where a job with that --partition may end up."""
+        names = named.split(",")
+        applying = [each for each in self.rewrites if any(each.applies(launcher, name) for name in names)]
+        return names + [name for each in applying for name in each.moves_to]
 
     def rewritten(self, request: Request, launcher: str, partition: str) -> Request:
         for rewrite in self.rewrites:

@@ -149,7 +149,11 @@ def _usage_problem(site: Site) -> Optional[str]:
     for at, waiver in enumerate(site.waivers):
         if not (waiver.reason and (waiver.check.strip("*") or waiver.rule or waiver.nodes)):
             return f"waivers[{at}]: needs a reason, and at least one of check, rule and nodes that is more than *"
-    if site.submit.partition and not site.partition(site.submit.partition):
-        names = [partition.name for partition in site.partitions]
-        return f"submit.partition: no such partition in this file; {tomlform.suggestion(site.submit.partition, names)}"
+    named = [("submit.partition", site.submit.partition)]
+    for at, rewrite in enumerate(site.policy.rewrites):
+        named += [(f"policy.rewrites[{at}].moves_to", name) for name in rewrite.moves_to]
+    for key, name in named:
+        if name and not site.partition(name):
+            names = [partition.name for partition in site.partitions]
+            return f"{key}: no such partition in this file; {tomlform.suggestion(name, names)}"
     return site.policy.problem()

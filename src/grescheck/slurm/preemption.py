@@ -7,6 +7,7 @@ import re
 from grescheck.errors import NoEvidence, UsageError
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Partition
+from grescheck.model.request import Request
 from grescheck.slurm.client import Client
 from grescheck.slurm.discovery import read_config
 from grescheck.slurm.limits import associations, table
@@ -15,7 +16,7 @@ from grescheck.slurm.limits import associations, table
 def preemption_risk(client: Client, cluster: Cluster, partition: Partition, qos: str) -> str | None:
     """How, for a job in this partition. `qos` is what it names, if anything."""
     kind = cluster.settings.preempt_type
-    forces_sharing = re.fullmatch(r"force(:(?!1$)\d+)?", partition.over_subscribe)
+    forces_sharing = _forces_sharing(partition)
     if not (kind or forces_sharing):
         return None
     # A partition that sets a mode does not show the cluster's GANG or WITHIN, which hold there all the same.
@@ -27,6 +28,21 @@ def preemption_risk(client: Client, cluster: Cluster, partition: Partition, qos:
     if kind and re.search("within|unknown", mode + partition.preempt_mode):
         return "jobs may preempt others of the same QOS"
     return _by_qos(client, cluster, qos) if kind else None
+
+
+def preempts_anywhere(cluster: Cluster) -> bool:
+    return bool(cluster.settings.preempt_type) or any(map(_forces_sharing, cluster.partitions))
+
+
+def partition_it_would_get(client: Client, request: Request, minutes: int) -> str | None:
+    """After the site's plugins. Submits nothing; None if Slurm does not say."""
+    said = client.run("sbatch", "--test-only", f"--time={minutes}", *request.options(), "--wrap=true").stderr
+    found = re.search(r"to start at .* in partition (\S+)", said)
+    return found[1] if found else None
+
+
+def _forces_sharing(partition: Partition) -> bool:
+    return bool(re.fullmatch(r"force(:(?!1$)\d+)?", partition.over_subscribe))
 
 
 def _by_partition(cluster: Cluster, partition: Partition) -> str | None:
