@@ -107,6 +107,7 @@ def test_a_sandbox_is_closed_to_others(cluster):
         (["--slurm=19.05"], 4, "choose 20.11, 22.05"),
         (["--layout=mixd"], 4, "did you mean 'mixed'"),
         (["--target=cluster", "--layout=mixed"], 4, "cannot go with"),
+        (["--slurm=20.11", f"--layout={ROOT}/fixtures/faults/memory_halved.toml"], 4, "take scripts.job_submit out"),
         (["--max-jobs=0"], 4, "whole number"),
         (["--site=absent.toml"], 4, "absent.toml: No such file"),
         (["-k", "nothing_has_this_name"], 5, "NOTHING SELECTED"),

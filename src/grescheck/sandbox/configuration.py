@@ -98,6 +98,11 @@ class Configuration:
 
     def _daemons(self, munge_socket: Path) -> dict[str, object]:
         scripts = self.layout.scripts
+        if scripts.job_submit and self.installation.release < Release(21, 8):  # or the host's own script would run
+            raise UsageError(
+                f"Slurm {self.installation.release} reads job_submit.lua only from the folder that it was built for, "
+                "so a sandbox cannot run the layout's. Use 21.08 or later, or take scripts.job_submit out"
+            )
         return {
             "ClusterName": self.cluster_name,
             "SlurmctldHost": "localhost(127.0.0.1)",
