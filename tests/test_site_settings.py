@@ -1,5 +1,7 @@
 """Settings that real sites have raise no false alarm, and hide no fault."""
 
+import dataclasses
+import os
 import re
 
 import pytest
@@ -54,6 +56,26 @@ def test_hidden_nodes_are_named_and_their_inventory_opens(cluster):
     output = cluster.grescheck(*SWEEP, "--site=site.toml").expect(0).output
     assert "Slurm hides planned1" in output
     assert output.strip().endswith("(the sweep is partial)")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root's daemons run the jobs of another user")
+@pytest.mark.parametrize(
+    ("private", "code", "says"),
+    [
+        ("accounts,events,jobs,reservations,usage,users", 0, "8 of 8 GPUs"),
+        ("nodes", 4, "hides its nodes from nobody"),
+        ("partitions", 4, "hides its partitions from nobody"),
+    ],
+)
+def test_a_user_who_is_no_administrator_under_private_data(cluster, private, code, says):
+    cluster.reconfigure(f"PrivateData={private}")
+    cluster.sandbox.folder.chmod(0o755)
+    # Slurm knows only the user id. The capability lets that user read this Python and checkout.
+    as_nobody = (
+        "setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps=+dac_override --ambient-caps=+dac_override"
+    )
+    cluster.client = dataclasses.replace(cluster.client, prefix=(*cluster.client.prefix, *as_nobody.split()))
+    assert says in cluster.grescheck(*SWEEP, env={"PYTHONDONTWRITEBYTECODE": "1"}).expect(code).output
 
 
 def test_a_slow_epilog_is_no_harm(tmp_path):

@@ -22,7 +22,7 @@ _UNSET = ("", "(null)", "none", "unlimited", "n/a")
 
 def discover(client: Client) -> Cluster:
     config = read_config(client)
-    partitions = client.output("scontrol", "--all", "show", "partitions")
+    partitions = _unless_private(client, "partitions", "--all", "show", "partitions")
     if "PartitionName=" not in partitions and "No partitions" in partitions:
         raise NoEvidence("the cluster shows us no partition")
     with understanding("scontrol show config", "\n".join(f"{key} = {value}" for key, value in config.items())):
@@ -45,10 +45,20 @@ def read_config(client: Client) -> dict[str, str]:
 
 
 def discover_nodes(client: Client, name: str = "") -> tuple[Node, ...]:
-    text = client.output("scontrol", "--all", "--details", "show", "nodes", *filter(None, [name]))
+    text = _unless_private(client, "nodes", "--all", "--details", "show", "nodes", *filter(None, [name]))
     if "NodeName=" not in text and "No nodes" in text:
-        raise NoEvidence("the cluster shows us no node; is PrivateData=nodes set?")
+        raise NoEvidence("the cluster shows us no node")
     return parse_nodes(text)
+
+
+def _unless_private(client: Client, kind: str, *arguments: str) -> str:
+    try:
+        return client.output("scontrol", *arguments)
+    except NoEvidence as error:
+        if "Access/permission denied" in str(error):
+            advice = f"With PrivateData={kind}, run as a user whose AdminLevel is Operator or above"
+            raise UsageError(f"Slurm hides its {kind} from {user_name()} ({error}). {advice}") from error
+        raise
 
 
 def controller_started(client: Client) -> int:
