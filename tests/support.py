@@ -44,6 +44,13 @@ gres = "gpu:l40s:2"
 name = "accel"
 default = true
 """
+SMALL = ("-k", "test_with_one_gpu and not per_node and not per_task and 123M")  # a job for each launcher
+URGENT_PREEMPTS = (
+    "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=urgent Nodes=ALL PriorityTier=9"
+)
+WITH_A_DATABASE = ELSEWHERE.replace(
+    "[settings]", '[settings]\naccounting = true\naccounting_storage_enforce = "limits,qos"'
+)
 
 
 @dataclass

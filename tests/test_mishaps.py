@@ -7,12 +7,21 @@ import signal
 import time
 
 import pytest
-from support import ELSEWHERE, eventually, finished, grescheck, job_submit, running_cluster, submission
+from support import (
+    ELSEWHERE,
+    SMALL,
+    URGENT_PREEMPTS,
+    eventually,
+    finished,
+    grescheck,
+    job_submit,
+    running_cluster,
+    submission,
+)
 
 from grescheck.slurm.launchers import Ticket
 from grescheck.slurm.terminal import TerminalLaunch
 
-THREE = ("-k", "test_with_one_gpu and not per_node and not per_task and 123M")
 MANY = ("-k", "test_with_one_gpu and (12M or 123M or 1234M)", "--max-jobs=3")
 
 
@@ -55,7 +64,7 @@ def test_a_job_waits_for_nodes_to_register_with_a_restarted_controller(tmp_path)
     hold_the_first = job_submit('if job.name:find("%-1$") then job.begin_time = os.time() + 600 end')
     with running_cluster(tmp_path, job_submit=hold_the_first) as cluster:
         slurmds = list(cluster.files.glob("nodes/*/slurmd.pid"))
-        with cluster.started("run", "-k", f"{THREE[1]} and not srun", "--max-jobs=1", "--queue-timeout=90") as process:
+        with cluster.started("run", "-k", f"{SMALL[1]} and not srun", "--max-jobs=1", "--queue-timeout=90") as process:
             [first] = eventually(cluster.jobs)
             for pid_file in slurmds:
                 cluster.signal("STOP", pid_file)
@@ -71,7 +80,7 @@ def test_a_job_waits_for_nodes_to_register_with_a_restarted_controller(tmp_path)
 
 def test_what_goes_wrong_across_a_restart_is_shown_but_not_blamed(tmp_path):
     with running_cluster(tmp_path, task_prolog=slow_tasks(3) + "echo export CUDA_VISIBLE_DEVICES=\n") as cluster:
-        arguments = ("run", "-k", f"{THREE[1]} and srun")
+        arguments = ("run", "-k", f"{SMALL[1]} and srun")
         with cluster.started(*arguments) as process:
             eventually(lambda: cluster.client.output("squeue", "-h", "--steps"))
             cluster.restart_controller(after=1)
@@ -103,7 +112,7 @@ def test_a_dead_slurmd_is_inconclusive(cluster):
 def test_a_job_that_someone_cancels_is_inconclusive(tmp_path, state):
     with running_cluster(tmp_path, task_prolog=slow_tasks(4)) as cluster:
         theirs = {cluster.occupy("-N3", "--exclusive")} if state == "PD" else set()
-        with cluster.started("run", *THREE, "--queue-timeout=15") as process:
+        with cluster.started("run", *SMALL, "--queue-timeout=15") as process:
             cluster.slurm(
                 "scancel", *eventually(lambda: len(ours := cluster.jobs("-t", state).keys() - theirs) == 3 and ours)
             )
@@ -138,7 +147,7 @@ def test_a_scenario_whose_holding_job_is_cancelled_is_inconclusive(tmp_path, che
 
 def test_a_job_that_someone_requeues_is_not_blamed(tmp_path):
     with running_cluster(tmp_path, task_prolog=slow_tasks(2)) as cluster:
-        with cluster.started("run", "-k", f"{THREE[1]} and sbatch", "--queue-timeout=5") as process:
+        with cluster.started("run", "-k", f"{SMALL[1]} and sbatch", "--queue-timeout=5") as process:
             [job_id] = eventually(lambda: cluster.jobs("-t", "R"))
             cluster.slurm("scontrol", "update", f"JobId={job_id}", "Requeue=1")
             cluster.slurm("scontrol", "requeue", job_id)
@@ -148,15 +157,8 @@ def test_a_job_that_someone_requeues_is_not_blamed(tmp_path):
 
 def test_a_job_that_is_preempted_is_inconclusive(tmp_path):
     with running_cluster(tmp_path, task_prolog=slow_tasks(5)) as cluster:
-        conf = cluster.files / "slurm.conf"
-        extra = (
-            "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=urgent Nodes=ALL PriorityTier=9\n"
-        )
-        conf.write_text(conf.read_text().replace("PreemptMode=off", "") + extra)
-        cluster.signal("KILL", cluster.files / "slurmctld.pid")
-        cluster.inside("slurmctld -D &")
-        eventually(lambda: cluster.client.run("sinfo", "-h", "-p", "urgent", "-o", "%T").stdout.split() == ["idle"], 60)
-        with cluster.started("run", *THREE, "--queue-timeout=15") as process:
+        cluster.reconfigure(URGENT_PREEMPTS)
+        with cluster.started("run", *SMALL, "--queue-timeout=15") as process:
             eventually(lambda: len(cluster.jobs("-t", "R")) == 3)
             cluster.occupy("-p", "urgent", "-N3", "--exclusive")
             done = finished(process, tmp_path).expect(10)
@@ -187,14 +189,14 @@ def test_a_job_that_waits_on_a_terminal_is_sent_once(cluster, launcher):
 
 def test_a_hanging_prolog_is_inconclusive(tmp_path):
     with running_cluster(tmp_path, prolog=slow_tasks(21)) as cluster:
-        done = cluster.grescheck("run", *THREE, "--queue-timeout=2").expect(10)
+        done = cluster.grescheck("run", *SMALL, "--queue-timeout=2").expect(10)
     assert_not_blamed(done)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_cancels_all_that_is_outstanding(cluster, number):
     theirs = cluster.occupy("-N3", "--exclusive")
-    with cluster.started("run", *THREE) as process:
+    with cluster.started("run", *SMALL) as process:
         eventually(lambda: len(cluster.jobs()) == 4)
         process.send_signal(number)
         process.send_signal(signal.SIGINT)
@@ -250,7 +252,7 @@ def test_where_user_namespaces_are_forbidden_it_says_so(tmp_path):
     script = 'echo 0 >/proc/sys/user/max_user_namespaces && exec setpriv --ambient-caps=-all --inh-caps=-all "$@"'
     done = grescheck(
         "run",
-        *THREE,
+        *SMALL,
         cwd=tmp_path,
         prefix=("unshare", "--map-user=1", "--map-group=1", "--keep-caps", "sh", "-c", script, "sh"),
     )

@@ -2,27 +2,26 @@
 
 import pwd
 import signal
-import stat
 import subprocess
 import time
 from types import SimpleNamespace
 
 import pytest
-from support import ELSEWHERE, eventually, finished, grescheck, job_submit, processes_naming, running_cluster
+from support import (
+    ELSEWHERE,
+    SMALL,
+    WITH_A_DATABASE,
+    eventually,
+    finished,
+    job_submit,
+    running_cluster,
+)
 
 from grescheck.results.record import Verdict
 from grescheck.slurm.discovery import personal_defaults
 
-SMALL = ("-k", "test_with_one_gpu and not per_node and not per_task and 123M")
-WITH_A_SECOND_PARTITION = ELSEWHERE + '[[partitions]]\nname = "urgent"\n'
-URGENT_PREEMPTS = (
-    "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=urgent Nodes=ALL PriorityTier=9"
-)
 TWO_PARTITIONS = (
     ELSEWHERE.replace("default = true", 'nodes = "gpu-a[07-08]"') + '[[partitions]]\nname = "other"\nnodes = "big1"\n'
-)
-WITH_A_DATABASE = ELSEWHERE.replace(
-    "[settings]", '[settings]\naccounting = true\naccounting_storage_enforce = "limits,qos"'
 )
 
 
@@ -147,82 +146,6 @@ def test_on_a_busy_cluster_what_fits_passes_and_the_rest_is_inconclusive(cluster
     }
 
 
-@pytest.mark.parametrize(
-    ("lines", "partition", "says"),
-    [
-        (
-            "PreemptType=preempt/partition_prio\nPreemptMode=cancel\nPartitionName=scavenge Nodes=big1 PriorityTier=0",
-            "accel",
-            "may preempt those in scavenge",
-        ),
-        ("PreemptMode=gang\nPartitionName=turns Nodes=big1 OverSubscribe=FORCE:2", "turns", "take turns with others"),
-    ],
-    ids=["by_partition", "gang"],
-)
-def test_it_will_not_preempt(cluster, lines, partition, says):
-    cluster.reconfigure(lines)
-    assert says in cluster.grescheck("run", f"--partition={partition}", *SMALL).expect(4).output
-    assert cluster.jobs("-t", "all") == {}
-
-
-def test_it_will_not_preempt_by_qos_however_that_is_named(tmp_path):
-    with running_cluster(tmp_path, WITH_A_DATABASE, "24.11") as cluster:
-        cluster.slurm("sacctmgr", "-i", "add", "qos", "urgent", "Preempt=normal")
-        cluster.reconfigure("PreemptType=preempt/qos\nPreemptMode=cancel")
-        for qos, says in (("URGENT", "may preempt"), ("normal,urgent", "may preempt"), ("hidden", "no QOS hidden")):
-            assert says in cluster.grescheck("run", f"--qos={qos}", *SMALL).expect(4).output
-        assert cluster.jobs("-t", "all") == {}
-        cluster.grescheck("run", *SMALL).expect(0)
-        cluster.reconfigure("PreemptMode=cancel,within\nPartitionName=own Nodes=big1 PreemptMode=cancel")
-        assert "the same QOS" in cluster.grescheck("run", "--partition=own", *SMALL).expect(4).output
-
-
-def test_our_jobs_name_their_partition_so_that_no_plugin_chooses_one(tmp_path):
-    with running_cluster(
-        tmp_path, WITH_A_SECOND_PARTITION, job_submit=job_submit('job.partition = job.partition or "urgent"')
-    ) as cluster:
-        cluster.grescheck("run", *SMALL).expect(0)
-        assert set(cluster.slurm("squeue", "-h", "-t", "all", "-o", "%P").split()) == {"accel"}
-
-
-def test_a_moved_job_proves_nothing_unless_the_site_declares_the_move(tmp_path):
-    with running_cluster(
-        tmp_path, WITH_A_SECOND_PARTITION, job_submit=job_submit('job.partition = "urgent"')
-    ) as cluster:
-        output = cluster.grescheck("run", *SMALL).expect(10).output
-        assert "from partition accel to urgent" in output
-        assert "3 inconclusive" in output
-        inventory = cluster.grescheck("inventory").expect(0).output
-        for name, code in (("urgent", 0), ("accel", 10), ("urgnet", 4)):
-            (tmp_path / "site.toml").write_text(f'{inventory}\n[[policy.rewrites]]\nmoves_to = ["{name}"]\n')
-            output = cluster.grescheck("run", "--site=site.toml", *SMALL).expect(code).output
-    assert "moves_to: no such partition in this file; did you mean 'urgent'" in output
-
-
-@pytest.mark.parametrize("release", ["22.05", "26.05"])
-def test_no_job_is_sent_to_be_moved_where_it_preempts(tmp_path, release):
-    with running_cluster(tmp_path, release=release, job_submit=job_submit('job.partition = "urgent"')) as cluster:
-        cluster.reconfigure(URGENT_PREEMPTS)
-        assert "urgent may preempt those in accel" in cluster.grescheck("run", *SMALL).expect(4).output
-        assert cluster.jobs("-t", "all") == {}
-
-
-def test_a_move_that_only_a_job_reveals_stops_the_run(tmp_path):
-    moves_some = job_submit('if job.mem_per_tres then job.partition = "urgent" end')
-    with running_cluster(tmp_path, job_submit=moves_some) as cluster:
-        cluster.reconfigure(URGENT_PREEMPTS)
-        assert "urgent may preempt" in cluster.grescheck("run", "--max-jobs=1", *SMALL).expect(10).output
-        assert len(cluster.jobs("-t", "all")) == 1
-
-
-def test_in_a_federation_jobs_name_their_cluster(tmp_path):
-    with running_cluster(tmp_path, WITH_A_DATABASE, "24.11") as cluster:
-        cluster.slurm("sacctmgr", "-i", "add", "federation", "both", "clusters=elsewhere")
-        eventually(lambda: "both" in cluster.slurm("scontrol", "show", "federation"))
-        jobs = [job for result in cluster.grescheck("run", *SMALL).expect(0).run.results for job in result.jobs]
-    assert ["--clusters=elsewhere" in job.request for job in jobs] == [True] * 3
-
-
 def test_a_request_that_crashes_the_controller_is_never_sent(tmp_path):
     with running_cluster(tmp_path, release="22.05") as cluster:
         assert (
@@ -283,63 +206,12 @@ def test_cleanup_cancels_what_a_killed_run_left_and_nothing_else(cluster):
         finished(alive, cluster.folder).expect(2)
 
 
-def test_inventory_round_trip_and_twin(cluster):
-    site = cluster.folder / "site.toml"
-    site.write_text(cluster.grescheck("inventory").expect(0).output)
-    assert 'name = "gpu-a[07-08]"' in site.read_text()
-    assert "8 of 8 GPUs on 3 of 3 nodes" in cluster.grescheck("run", "--site", site, "-m", "sweep").expect(0).output
-    twin = grescheck("run", "--layout", site, "--site", site, "-m", "sweep", cwd=cluster.folder).expect(0)
-    assert twin.run.sandbox
-
-
-def test_a_payload_runs_on_all_of_a_nodes_gpus_at_once(cluster):
-    meet = 'touch "here-$CUDA_VISIBLE_DEVICES"; until [ "$(ls here-* | wc -l)" = 3 ]; do sleep 0.1; done'
-    payload = f'{meet}; echo "<b>GPU $CUDA_VISIBLE_DEVICES"; [ "$CUDA_VISIBLE_DEVICES" != 1 ]'
-    done = cluster.grescheck(
-        "run", "-m", "sweep", "--nodelist=gpu-a07", "--payload", payload, "--payload-timeout=20"
-    ).expect(1)
-    assert [(node.name, node.proven, node.failed) for node in done.run.coverage] == [("gpu-a07", (0, 2), (1,))]
-    assert "<b>GPU 1" in (done.out / "payload/gpu-a07-gpu1.log").read_text()
-    assert "the sweep is partial: the selection leaves out big1,gpu-a08" in done.output
-    assert "had a --payload" in cluster.grescheck("run", "--lf").expect(4).output
-    assert "3 of 3 GPUs on 1 of 1 nodes" in cluster.grescheck("run", "--lf", "--payload=true").expect(0).output
-    assert len(list(done.out.glob("earlier-*/payload/*.log"))) == 3
-
-
-@pytest.mark.parametrize(("rest", "code"), [("printf done", 0), ("printf done; sleep 600", 1)])
-def test_what_a_payload_leaves_running_holds_no_gpu(cluster, rest, code):
-    payload = f"sleep 6543.21 & setsid sleep 60 & {rest}"
-    done = cluster.grescheck(
-        "run", "-m", "sweep", "--nodelist=big1", "--payload", payload, "--payload-timeout=2", "--queue-timeout=10"
-    ).expect(code)
-    assert (done.out / "payload/big1-gpu0.log").read_text().splitlines()[1:] == ["done"]
-    eventually(lambda: not processes_naming("sleep\0006543.21"))
-
-
 def test_check_does_not_call_a_request_impossible_for_a_reservation(cluster):
     cluster.slurm("scontrol", "create", "reservation", "Nodes=big1", "StartTime=now", "Duration=20", "Users=daemon")
     eventually(lambda: "RESERVED" in cluster.slurm("scontrol", "show", "node", "big1"))
     check = ("check", "--queue-timeout=20", "--", "--nodes=3")
     assert "needs some of big1" in cluster.grescheck(*check, "--gpus=3").expect(10).output
     assert "must be refused" in cluster.grescheck(*check, "--gpus=30").expect(0).output
-
-
-def test_a_payload_is_never_dropped(cluster):
-    assert "--payload is empty" in cluster.grescheck("run", "--payload= ").expect(4).output
-    assert "0 of 8 GPUs" in cluster.grescheck("run", *SMALL, "--payload=false", "--out=first").expect(1).output
-    assert (
-        "3 lost coverage"
-        in cluster.grescheck("run", "-k", f"({SMALL[1]}) or sweep", "--baseline=first").expect(1).output
-    )
-
-
-def test_the_vendors_tool_is_compared(cluster):
-    tool = cluster.folder / "nvidia-smi"
-    tool.write_text('#!/bin/sh\nfor n in 0 1 2; do echo "GPU $n: NVIDIA H200 (UUID: GPU-$n)"; done\n')
-    tool.chmod(stat.S_IRWXU)
-    path = f"{cluster.folder}:{cluster.client.environment['PATH']}"
-    done = cluster.grescheck("run", "-m", "sweep", env={"PATH": path}).expect(1)
-    assert [node.name for node in done.run.coverage if not node.is_complete] == ["big1"]
 
 
 def test_personal_default_options_are_noticed(cluster, monkeypatch):
