@@ -1,7 +1,22 @@
 """Our jobs go only where they were sent, and never where they could preempt others."""
 
+import itertools
+
 import pytest
-from support import ELSEWHERE, SMALL, URGENT_PREEMPTS, WITH_A_DATABASE, eventually, job_submit, running_cluster
+from support import (
+    ELSEWHERE,
+    RELEASES,
+    SMALL,
+    URGENT_PREEMPTS,
+    WITH_A_DATABASE,
+    eventually,
+    job_submit,
+    running_cluster,
+)
+
+from grescheck.model.request import Request
+from grescheck.model.submission import LAUNCHERS
+from grescheck.slurm.preemption import partition_it_would_get
 
 WITH_A_SECOND_PARTITION = ELSEWHERE + '[[partitions]]\nname = "urgent"\n'
 
@@ -64,6 +79,52 @@ def test_no_job_is_sent_to_be_moved_where_it_preempts(tmp_path, release):
         cluster.reconfigure(URGENT_PREEMPTS)
         assert "urgent may preempt those in accel" in cluster.grescheck("run", *SMALL).expect(4).output
         assert cluster.jobs("-t", "all") == {}
+
+
+@pytest.mark.parametrize("jobs", ["job.script", "not job.script"], ids=["batch", "interactive"])
+def test_a_move_is_foreseen_for_each_launcher(tmp_path, jobs):
+    with running_cluster(tmp_path, job_submit=job_submit(f'if {jobs} then job.partition = "urgent" end')) as cluster:
+        cluster.reconfigure(URGENT_PREEMPTS)
+        assert "urgent may preempt those in accel" in cluster.grescheck("run", *SMALL).expect(4).output
+        assert cluster.jobs("-t", "all") == {}
+
+
+@pytest.mark.parametrize(
+    ("at_first", "code", "says"),
+    [
+        ('os.execute("sleep 13")', 4, "urgent may preempt those in accel"),
+        ('slurm.log_user("not just now") return slurm.ERROR', 10, "not just now"),
+    ],
+    ids=["outage", "refusal"],
+)
+def test_no_job_is_sent_while_slurm_has_not_said_where_it_would_go(tmp_path, at_first, code, says):
+    plugin = job_submit(
+        f'if job.script then if not asked then asked = true {at_first} end job.partition = "urgent" end'
+    )
+    with running_cluster(tmp_path, job_submit=plugin) as cluster:
+        cluster.reconfigure(URGENT_PREEMPTS)
+        done = cluster.grescheck("run", *SMALL)
+        assert cluster.jobs("-t", "all", "-p", "urgent") == {}
+    assert says in done.expect(code).output
+
+
+@pytest.mark.parametrize("release", RELEASES[1:])  # a sandbox of 20.11 runs no job_submit.lua
+def test_a_launcher_that_the_site_refuses_holds_up_no_other(tmp_path, release):
+    no_scripts = job_submit("if job.script then return slurm.ERROR end")
+    with running_cluster(tmp_path, release=release, job_submit=no_scripts) as cluster:
+        cluster.reconfigure(URGENT_PREEMPTS)
+        cluster.grescheck("run", "-k", f"{SMALL[1]} and not sbatch").expect(0)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_slurm_says_where_a_job_would_go_even_when_it_is_full(tmp_path, release):
+    with running_cluster(tmp_path, release=release) as cluster:
+        cluster.reconfigure(URGENT_PREEMPTS)
+        theirs = cluster.occupy("-N3", "--exclusive")
+        for launcher, partition in itertools.product(LAUNCHERS, ("accel", "urgent")):
+            request = Request(gres="gpu:1", partition=partition)
+            assert partition_it_would_get(cluster.client, launcher, request, 5) == partition
+        assert cluster.jobs("-t", "all") == cluster.jobs("-t", "R") == {theirs: "theirs"}
 
 
 def test_a_move_that_only_a_job_reveals_stops_the_run(tmp_path):

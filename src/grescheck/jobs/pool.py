@@ -58,23 +58,36 @@ def _plain_job(scope: Scope, launcher: str, partition: str | None = None) -> Sub
     return scope.confine(Submission((plain,), launcher))
 
 
-def _require_no_preemption(target: Target) -> None:
-    scope = target.scope
+def _require_no_preemption(target: Target) -> dict[str, str]:
+    """Returns the launchers whose jobs a plugin could move to where they preempt, for all we know, and why."""
+    scope, lane = target.scope, target.lanes.all[0]
     if risk := target.preemption_risk(scope.partition.name):
         raise UsageError(risk)
-    if target.must_not_preempt and scope.cluster.settings.job_submit_plugins and preempts_anywhere(scope.cluster):
-        plain = _plain_job(scope, "sbatch")
-        moved_to = partition_it_would_get(target.client, plain.requests[0], minutes_of(plain, target))
-        if moved_to and (risk := target.preemption_risk(moved_to)):
+    if not (target.must_not_preempt and scope.cluster.settings.job_submit_plugins and preempts_anywhere(scope.cluster)):
+        return {}
+    unknown = {}
+    for launcher in scope.policy.launchers:
+        plain = _plain_job(scope, launcher)
+        ask = functools.partial(
+            partition_it_would_get, lane.client, launcher, plain.requests[0], minutes_of(plain, target)
+        )
+        try:
+            moved_to = lane.patiently(ask)
+        except NoEvidence as error:
+            if any(target.preemption_risk(each.name) for each in scope.cluster.partitions):
+                unknown[launcher] = f"not sent without --allow-preemption, since a plugin could move it; {error}"
+            continue
+        if risk := target.preemption_risk(moved_to):
             raise UsageError(f"the site moves GPU jobs from partition {scope.partition.name} to {moved_to}, so {risk}")
+    return unknown
 
 
 class Pool:
     def __init__(self, target: Target) -> None:
-        _require_no_preemption(target)
+        target.stop.clear()
+        self._not_sent_with = _require_no_preemption(target)
         if not target.is_sandbox and (file := personal_defaults(target.client)):
             raise UsageError(f"no job was sent, because {file} would add options to each. Move it aside for the run.")
-        target.stop.clear()
         self.target, self.scope = target, target.scope
         self.ledger = Ledger(self.scope.cluster.name, target.sandbox.folder / "runs" if target.sandbox else None)
         self.nodes_used: set[str] = set()
@@ -193,6 +206,8 @@ class Pool:
         self._timeouts_in_a_row *= not bench.jobs[-1].ran
 
     def _flight(self, lane: Lane, alone: bool, submission: Submission) -> Flight:
+        if why := self._not_sent_with.get(submission.launcher):
+            raise NoEvidence(why)
         for request in submission.requests:
             if not self.target.is_sandbox and (danger := hazard(request, self.scope.cluster)):
                 raise NoEvidence(f"not sent, because {danger}; try it with --target sandbox")

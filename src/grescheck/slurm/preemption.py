@@ -34,11 +34,14 @@ def preempts_anywhere(cluster: Cluster) -> bool:
     return bool(cluster.settings.preempt_type) or any(map(_forces_sharing, cluster.partitions))
 
 
-def partition_it_would_get(client: Client, request: Request, minutes: int) -> str | None:
-    """After the site's plugins. Submits nothing; None if Slurm does not say."""
-    said = client.run("sbatch", "--test-only", f"--time={minutes}", *request.options(), "--wrap=true").stderr
-    found = re.search(r"to start at .* in partition (\S+)", said)
-    return found[1] if found else None
+def partition_it_would_get(client: Client, launcher: str, request: Request, minutes: int) -> str:
+    """After the site's plugins. Submits nothing."""
+    # salloc has no --test-only, and a plugin sees its job much as it sees srun's.
+    command, program = ("sbatch", "--wrap=true") if launcher == "sbatch" else ("srun", "true")
+    said = client.run(command, "--test-only", f"--time={minutes}", *request.options(), program).stderr
+    if found := re.search(r"to start at .* in partition (\S+)", said):
+        return found[1]
+    raise NoEvidence(f"`{command} --test-only` does not say where a GPU job would go: {said.strip()}")
 
 
 def _forces_sharing(partition: Partition) -> bool:
