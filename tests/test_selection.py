@@ -1,7 +1,7 @@
 """However the checks are selected, what the options promise is done, and no earlier result is lost."""
 
 import pytest
-from support import ROOT, grescheck
+from support import ROOT, SMALL, grescheck
 
 OWN_CHECK = """
 from grescheck.checks import Request, cases
@@ -16,6 +16,10 @@ def test_count(job):
 def site(cluster):
     (cluster.folder / "site.toml").write_text(cluster.grescheck("inventory").expect(0).output)
     return "--site=site.toml"
+
+
+def test_as_many_checks_run_as_pytest_says_are_selected(cluster):
+    assert "/ 3 selected" in cluster.grescheck("run", *SMALL).expect(0).output
 
 
 def test_a_path_drops_neither_the_inventory_nor_the_payload(cluster, site):

@@ -97,7 +97,9 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    items[:] = selection.asked_for(items, config)
+    wanted = selection.asked_for(items, config)
+    config.hook.pytest_deselected(items=list(set(items) - set(wanted)))  # or pytest counts them as selected
+    items[:] = wanted
 
 
 @pytest.hookimpl(tryfirst=True)
