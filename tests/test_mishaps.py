@@ -9,6 +9,7 @@ import time
 import pytest
 from support import (
     ELSEWHERE,
+    RELEASES,
     SMALL,
     URGENT_PREEMPTS,
     eventually,
@@ -143,6 +144,38 @@ def test_a_scenario_whose_holding_job_is_cancelled_is_inconclusive(tmp_path, che
         done = finished(process, tmp_path).expect(10)
     assert_not_blamed(done)
     assert f"job {holder} was " in done.run.results[0].reason
+
+
+@pytest.mark.parametrize(
+    ("node", "stays", "code"),
+    [("gpu-a07", True, 10), ("gpu-a07", False, 10), ("big1", True, 0)],
+    ids=["on_its_node", "gone_again", "on_another_node"],
+)
+def test_a_scenario_that_shares_a_node_with_another_job_is_inconclusive(tmp_path, node, stays, code):
+    ours_waits = job_submit('if job.name:match("^grescheck") then job.begin_time = os.time() + 3600 end')
+    with running_cluster(tmp_path, job_submit=ours_waits) as cluster:
+        cluster.slurm("srun", "--nodelist=gpu-a07", "--mem=300", "true")  # one that ended beforehand is no company
+        eventually(lambda: not cluster.jobs())
+        with cluster.started("run", "--whole-cluster", "-k", "resources_come_back and success and srun") as process:
+            [ours] = eventually(cluster.jobs)
+            theirs = cluster.occupy(f"--nodelist={node}", "--gpus=1", "--mem=300")
+            if not stays:
+                cluster.slurm("scancel", theirs)
+                eventually(lambda: theirs not in cluster.jobs())
+            cluster.slurm("scontrol", "update", f"JobId={ours}", "StartTime=now")
+            done = finished(process, tmp_path).expect(code)
+    assert (f"job {theirs} " in done.run.results[0].reason) == bool(code)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_only_a_job_that_ran_on_its_nodes_disturbs_a_scenario(tmp_path, release):
+    arguments = ("run", "--whole-cluster", "-k", "(waits_for_busy_gpus or come_back_after_ctrl_c) and salloc")
+    with running_cluster(tmp_path, release=release) as cluster:
+        cluster.slurm("sbatch", "--hold", "--array=1-3", "--nodelist=gpu-a07", "--wrap=true")
+        cluster.grescheck(*arguments).expect(0)
+        theirs = cluster.occupy("--nodelist=gpu-a07", "--mem=300")
+        results = cluster.grescheck(*arguments).expect(10).run.results
+    assert sum(f"job {theirs} is not this run's" in result.reason for result in results) == 2
 
 
 def test_a_job_that_someone_requeues_is_not_blamed(tmp_path):

@@ -6,6 +6,7 @@ import time
 from typing import Callable
 
 from grescheck.errors import NoEvidence, NotApplicable
+from grescheck.jobs.company import Company
 from grescheck.jobs.flight import Flight
 from grescheck.jobs.lanes import Lane
 from grescheck.model.cluster import Node
@@ -66,14 +67,14 @@ class Bench:
         self._new_flight, self._most_jobs = new_flight, most_jobs
         self._handles: list[Handle] = []
 
-    def perform(self, action: Callable[[Bench], object]) -> None:
-        """Neither a pass nor a failed assertion counts if a job that should have been holding was lost meanwhile."""
+    def perform(self, action: Callable[[Bench], object], company: Company | None = None) -> None:
+        """Neither a pass nor a failed assertion counts if a holding job was lost, or `company` came to our nodes."""
         try:
             action(self)
         except AssertionError:
-            self._require_holders()
+            self._require_undisturbed(company)
             raise
-        self._require_holders()
+        self._require_undisturbed(company)
 
     def run(self, job: Request | Submission) -> Job:
         """Runs a job to its end, or until it is clear that it will not run."""
@@ -121,6 +122,10 @@ class Bench:
     def active_jobs(self) -> int:
         return sum(not flight.is_over for flight in self.flights)
 
+    @property
+    def nodes_used(self) -> set[str]:
+        return {name for flight in self.flights for name in flight.nodes}
+
     def close(self) -> None:
         for flight in reversed(self.flights):
             flight.close()
@@ -129,9 +134,11 @@ class Bench:
         self._handles.append(handle := Handle(self, flight, self.note(job)))
         return handle
 
-    def _require_holders(self) -> None:
+    def _require_undisturbed(self, company: Company | None) -> None:
         for handle in self._handles:
             handle.require_not_lost()
+        if company:
+            company.require_none_on(self.nodes_used)
 
     def _confined(self, job: Request | Submission) -> Submission:
         return self.scope.confine(as_submission(job).but(launcher=self.launcher))

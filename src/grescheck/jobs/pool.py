@@ -15,6 +15,7 @@ from typing import Callable
 from grescheck.errors import NoEvidence, UsageError
 from grescheck.jobs.bench import Bench, wait_until_gone
 from grescheck.jobs.cleanup import cancel_jobs
+from grescheck.jobs.company import Company
 from grescheck.jobs.flight import Flight, QueueTimeout, Timing
 from grescheck.jobs.lanes import ControllerDied, Lane
 from grescheck.jobs.ledger import Ledger
@@ -165,6 +166,7 @@ class Pool:
             with self.target.lanes.take(alone) as lane:
                 if alone and lane.has_had_jobs:
                     wait_until_gone(lane, self.ledger.owns)
+                company = Company(lane, self.ledger.owns) if alone and not self.target.is_sandbox else None
                 most_jobs = 64 if self.target.is_sandbox else self.target.max_jobs
                 bench = work.bench = Bench(
                     self.scope, launcher, lane, functools.partial(self._flight, lane, alone), most_jobs
@@ -173,13 +175,13 @@ class Pool:
                 self._benches.add(bench)
                 try:
                     try:
-                        bench.perform(action)
+                        bench.perform(action, company)
                     finally:
                         bench.close()
                         self._require_controls(bench)
                 finally:
                     self._benches.discard(bench)
-                    self.nodes_used.update(name for flight in bench.flights for name in flight.nodes)
+                    self.nodes_used.update(bench.nodes_used)
                     bench.flights.clear()
         except BaseException as error:  # the check that awaits this work raises it
             work.error = error

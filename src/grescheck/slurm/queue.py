@@ -1,4 +1,4 @@
-"""Watches all of a run's jobs on one cluster with one query."""
+"""Reads the queue, and watches all of a run's jobs on one cluster with one query."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from grescheck.slurm.client import Client, user_name
 
 _MARK = "@job"
 _LINE = parse.compile(_MARK + "|{id:d}|{state:w}|<{nodes:S}|{name:S}|{reason}", case_sensitive=True)
+_ID_AND_STATE = parse.compile(_MARK + "|{id:d}|{state}", case_sensitive=True)
 _OVER = {
     "BOOT_FAIL",
     "CANCELLED",
@@ -67,6 +68,26 @@ def parse_entry(line: str) -> Entry | None:
         return None
     nodes = hostlist.expand(match["nodes"].partition(">")[0].replace("(null)", ""))
     return Entry(match["id"], match["name"][1:-1], match["state"], match["reason"][1:-1], nodes)
+
+
+def ended_jobs(client: Client) -> set[int]:
+    """Of every user, as far as the controller remembers and shows them."""
+    return {job_id for job_id, state in _job_states(client).items() if state in _OVER}
+
+
+def jobs_ever_on(client: Client, nodes: str) -> set[int]:
+    """Of every user, ended or not."""
+    return set(_job_states(client, f"--nodelist={nodes}"))
+
+
+def _job_states(client: Client, *filters: str) -> dict[int, str]:
+    text = client.output("squeue", "--all", "--noheader", "--states=all", f"--format={_MARK}|%A|%T", *filters)
+    states = {}
+    for line in (line for line in text.splitlines() if line.startswith(_MARK)):
+        if not (match := _ID_AND_STATE.parse(line)):
+            raise NotUnderstood("squeue's output", line)
+        states[match["id"]] = match["state"]
+    return states
 
 
 def step_count(client: Client, entries: list[Entry]) -> int:
