@@ -49,14 +49,8 @@ class Entry:
 
 def my_jobs(client: Client, *filters: str) -> list[Entry]:
     """The user's jobs that pass squeue's filters."""
-    columns = f"--format={_MARK}|%A|%T|<%N>|<%j>|<%r>"
-    text = client.output("squeue", "--all", "--noheader", f"--user={user_name()}", columns, *filters)
-    entries = []
-    for line in (line for line in text.splitlines() if line.startswith(_MARK)):
-        match = parse_entry(line)
-        if match:
-            entries.append(match)
-    return entries
+    lines = _job_lines(client, "%A|%T|<%N>|<%j>|<%r>", f"--user={user_name()}", *filters)
+    return [entry for line in lines if (entry := parse_entry(line))]
 
 
 def parse_entry(line: str) -> Entry | None:
@@ -81,13 +75,18 @@ def jobs_ever_on(client: Client, nodes: str) -> set[int]:
 
 
 def _job_states(client: Client, *filters: str) -> dict[int, str]:
-    text = client.output("squeue", "--all", "--noheader", "--states=all", f"--format={_MARK}|%A|%T", *filters)
     states = {}
-    for line in (line for line in text.splitlines() if line.startswith(_MARK)):
+    for line in _job_lines(client, "%A|%T", "--states=all", *filters):
         if not (match := _ID_AND_STATE.parse(line)):
             raise NotUnderstood("squeue's output", line)
         states[match["id"]] = match["state"]
     return states
+
+
+def _job_lines(client: Client, columns: str, *filters: str) -> list[str]:
+    """A line for each job, marked to tell it from whatever else is printed."""
+    text = client.output("squeue", "--all", "--noheader", f"--format={_MARK}|{columns}", *filters)
+    return [line for line in text.splitlines() if line.startswith(_MARK)]
 
 
 def step_count(client: Client, entries: list[Entry]) -> int:
