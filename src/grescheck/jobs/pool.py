@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import threading
 import time
 from collections import Counter
@@ -20,21 +19,18 @@ from grescheck.jobs.flight import Flight, QueueTimeout, Timing
 from grescheck.jobs.lanes import ControllerDied, Lane
 from grescheck.jobs.ledger import Ledger
 from grescheck.jobs.pacing import Pacer, always_queues
+from grescheck.jobs.preflight import require_no_preemption
 from grescheck.jobs.routing import Moved
+from grescheck.jobs.sizing import minutes_of, plain_job
 from grescheck.jobs.target import Target
 from grescheck.model.evidence import Evidence, Outcome
 from grescheck.model.job import Job
-from grescheck.model.request import Request
-from grescheck.model.scope import SMALL_MEMORY, Scope
 from grescheck.model.submission import Submission
 from grescheck.rules.admission import Decision, admit
 from grescheck.rules.hazards import hazard
 from grescheck.rules.outcome import what_happened
 from grescheck.slurm.discovery import personal_defaults
 from grescheck.slurm.launchers import Ticket
-from grescheck.slurm.preemption import partition_it_would_get, preempts_anywhere
-
-JOB_MINUTES = 5
 
 
 @dataclass
@@ -48,45 +44,10 @@ class Work:
     ended: float = field(default_factory=time.time)
 
 
-def minutes_of(submission: Submission, target: Target) -> int:
-    partition = target.scope.cluster.partition(submission.requests[0].partition)
-    wanted = JOB_MINUTES + math.ceil(submission.payload_timeout / 60)
-    return min(wanted, partition.max_minutes or wanted) if partition else wanted
-
-
-def _plain_job(scope: Scope, launcher: str, partition: str | None = None) -> Submission:
-    plain = Request(gres=f"gpu:{scope.policy.min_gpus or 1}", mem=SMALL_MEMORY, partition=partition)
-    return scope.confine(Submission((plain,), launcher))
-
-
-def _require_no_preemption(target: Target) -> dict[str, str]:
-    """Returns the launchers whose jobs a plugin could move to where they preempt, for all we know, and why."""
-    scope, lane = target.scope, target.lanes.all[0]
-    if risk := target.preemption_risk(scope.partition.name):
-        raise UsageError(risk)
-    if not (target.must_not_preempt and scope.cluster.settings.job_submit_plugins and preempts_anywhere(scope.cluster)):
-        return {}
-    unknown = {}
-    for launcher in scope.policy.launchers:
-        plain = _plain_job(scope, launcher)
-        ask = functools.partial(
-            partition_it_would_get, lane.client, launcher, plain.requests[0], minutes_of(plain, target)
-        )
-        try:
-            moved_to = lane.patiently(ask)
-        except NoEvidence as error:
-            if any(target.preemption_risk(each.name) for each in scope.cluster.partitions):
-                unknown[launcher] = f"not sent without --allow-preemption, since a plugin could move it; {error}"
-            continue
-        if risk := target.preemption_risk(moved_to):
-            raise UsageError(f"the site moves GPU jobs from partition {scope.partition.name} to {moved_to}, so {risk}")
-    return unknown
-
-
 class Pool:
     def __init__(self, target: Target) -> None:
         target.stop.clear()
-        self._not_sent_with = _require_no_preemption(target)
+        self._not_sent_with = require_no_preemption(target)
         if not target.is_sandbox and (file := personal_defaults(target.client)):
             raise UsageError(f"no job was sent, because {file} would add options to each. Move it aside for the run.")
         self.target, self.scope = target, target.scope
@@ -250,7 +211,7 @@ class Pool:
 
     def _control(self, bench: Bench, launcher: str, partition: str | None) -> str:
         try:
-            job = bench.run_confined(_plain_job(self.scope, launcher, partition))
+            job = bench.run_confined(plain_job(self.scope, launcher, partition))
         except QueueTimeout:
             return ""  # it was accepted
         bench.jobs.pop()

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Callable
 import pytest
 
 from grescheck.errors import GrescheckError
-from grescheck.jobs.pool import JOB_MINUTES, Work, minutes_of
+from grescheck.jobs.pool import Work
+from grescheck.jobs.sizing import JOB_MINUTES, minutes_of
 from grescheck.jobs.target import Target
 from grescheck.plugin.planning import Plan, most_gpus
 from grescheck.plugin.recorder import Recorder
