@@ -95,7 +95,7 @@ def assert_held_back(bench, request, reason):
     try:
         job = bench.queue(request).job
     except TurnedAway as refusal:
-        said = str(refusal)
+        said = refusal.said
     else:
         if job.ran and (qos := bench.scope.restrictions.partition_qos):
             raise NotApplicable(f"the job ran, and the partition's QOS {qos} may override this limit")

@@ -69,6 +69,12 @@ def add_run_options(add: Add) -> None:
     add_target_options(add)
     add_job_options(add)
     add("--out", metavar="DIR", help="where run.json, junit.xml and report.html go (default: in grescheck-results/)")
+    add(
+        "--checks",
+        action="append",
+        metavar="PATH|PACKAGE",
+        help="also run your own checks: a file, a folder or an installed package; may be repeated",
+    )
     add("--plan", action="store_true", help="list the jobs and their most GPU-minutes; submit nothing")
     add("--baseline", metavar="RUN", help="compare with this earlier run at the end")
     add(

@@ -1,10 +1,10 @@
 """All that a file of checks imports."""
 
-from grescheck.errors import NoEvidence, NotApplicable
-from grescheck.jobs.flight import TurnedAway
+from grescheck.errors import NoEvidence, NotApplicable, TurnedAway
 from grescheck.model.gres import count_of
 from grescheck.model.release import Feature
 from grescheck.model.request import Request
+from grescheck.model.states import Ending, JobState, Launcher
 from grescheck.model.submission import Submission, heterogeneous, with_steps
 from grescheck.model.units import Size
 from grescheck.plugin.declarations import (
@@ -39,7 +39,10 @@ __all__ = [
     "SANDBOX",
     "SHARED_NODES",
     "WHOLE_CLUSTER",
+    "Ending",
     "Feature",
+    "JobState",
+    "Launcher",
     "Need",
     "NoEvidence",
     "NotApplicable",

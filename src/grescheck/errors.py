@@ -1,6 +1,6 @@
 """The errors that users see, and the exit codes."""
 
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 
 class ExitCode(IntEnum):
@@ -32,17 +32,50 @@ class NotUnderstood(GrescheckError):
         super().__init__(f"cannot read {what}:\n{text.rstrip() or '(no output)'}")
 
 
+class Cause(str, Enum):
+    """Why there is no evidence. Code decides by this, never by the message. The run record stores the value."""
+
+    STATED = "stated"  # by a check, in its own words
+    CLUSTER_CHANGED = "cluster_changed"  # the job got a node or partition that was not there when the run began
+    COMMAND_FAILED = "command_failed"
+    CONTROLLER_DIED = "controller_died"  # a sandbox's, which nobody will restart
+    CONTROLLER_RESTARTED = "controller_restarted"
+    JOB_LOST = "job_lost"  # cancelled, preempted, requeued or timed out
+    JOB_STAYS = "job_stays"  # it does not end, or does not leave the queue
+    KILLED_FOR_MEMORY = "killed_for_memory"
+    MOVED = "moved"  # by the site, to another partition or cluster
+    NEVER_REPORTED = "never_reported"
+    NO_ANSWER = "no_answer"  # a command timed out
+    NODES_UNAVAILABLE = "nodes_unavailable"
+    NOT_SENT = "not_sent"
+    OTHER_JOBS = "other_jobs"
+    OUTAGE = "outage"
+    POLICY = "policy"
+    QUEUE_TIMEOUT = "queue_timeout"
+    STOPPED = "stopped"  # the run is ending
+    UNDECIDABLE = "undecidable"  # all went well, but what was seen cannot settle the question
+
+
 class NoEvidence(GrescheckError):
-    """Slurm did not answer, or a job never got far enough to prove anything."""
+    """Makes a check inconclusive: Slurm did not answer, or a job never got far enough to prove anything."""
 
     exit_code = ExitCode.INCONCLUSIVE
+    cause: Cause  # why, for programs
+    said: str  # Slurm's own words, if it gave any
+
+    def __init__(self, message: object = "", cause: Cause = Cause.STATED, said: str = "") -> None:
+        super().__init__(message)
+        self.cause, self.said = cause, said
 
 
-class NoAnswer(NoEvidence):
-    """A command timed out."""
+class TurnedAway(NoEvidence):
+    """The site's policy refused or held a job, which says nothing about the arithmetic."""
+
+    def __init__(self, message: object = "", said: str = "") -> None:
+        super().__init__(message, Cause.POLICY, said)
 
 
 class NotApplicable(GrescheckError):
-    """The cluster lacks what a case needs."""
+    """Makes a check not applicable: the cluster lacks what the case needs."""
 
     exit_code = ExitCode.INCONCLUSIVE

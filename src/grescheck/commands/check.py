@@ -7,15 +7,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from grescheck.errors import ExitCode, NoEvidence, UsageError
+from grescheck.errors import Cause, ExitCode, NoEvidence, UsageError
 from grescheck.files import read_text
-from grescheck.jobs.interrupts import uninterrupted
 from grescheck.jobs.pool import Pool
-from grescheck.jobs.target import target_from
 from grescheck.model.batchscript import directives
 from grescheck.model.job import Job
 from grescheck.model.options import parse_components
 from grescheck.model.scope import Scope
+from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
 from grescheck.plugin.console import wait_showing
 from grescheck.results import text
@@ -24,8 +23,9 @@ from grescheck.results.verdicts import Assessor
 from grescheck.rules.admission import Decision, admit
 from grescheck.rules.judge import judge
 from grescheck.rules.outcome import what_happened
-from grescheck.rules.registry import listed
-from grescheck.slurm.known_defects import known_defects
+from grescheck.rules.wording import listed
+from grescheck.signals import uninterrupted
+from grescheck.target.choice import target_from
 
 
 def main(options: argparse.Namespace) -> int:
@@ -41,9 +41,9 @@ def main(options: argparse.Namespace) -> int:
         finally:
             with uninterrupted():
                 pool.close()
-    assessor = Assessor(known_defects(), sandbox_command=target.sandbox_command)
-    result = assessor.assess(Result(id="check", verdict=Verdict.PASS), work.jobs, work.error)
-    lines = [f"withheld:  {' '.join(withheld)}"] * bool(withheld)
+        assessor = Assessor(command_prefix=target.command_prefix)
+        result = assessor.assess(Result(id="check", verdict=Verdict.PASS), work)
+    lines = [f"withheld:  {' '.join(withheld)}"] if withheld else []
     lines += [line for job in work.jobs for line in (*_account(job), "", *_verdicts(job, result))]
     lines += [
         f"known defect {each.id}: {each.title}\n  workaround: {each.workaround}" for each in assessor.excuses.values()
@@ -51,10 +51,9 @@ def main(options: argparse.Namespace) -> int:
     lines += [f"reproduce: {job.reproducer}" for job in result.jobs if result.findings]
     verdict, code = "the cluster kept its promises", ExitCode.OK
     if result.findings:
-        verdict, code = (
-            "the cluster broke a promise" + " in a known way" * (result.verdict is Verdict.KNOWN),
-            ExitCode.FAILED,
-        )
+        verdict, code = "the cluster broke a promise", ExitCode.FAILED
+        if result.verdict is Verdict.KNOWN:
+            verdict += " in a known way"
     elif pool.left_behind or (
         work.jobs and work.jobs[0].refused and any(each.unmodelled for each in submission.requests)
     ):
@@ -74,7 +73,10 @@ def _require_its_nodes(typed: Submission, confined: Submission, scope: Scope) ->
     with_ours, without = (admit(each, scope.cluster).decision for each in (requests, on_any_node))
     if with_ours is Decision.MUST_BE_REFUSED and without is not with_ours:
         nodes = ",".join(dict.fromkeys(filter(None, (each.exclude for each in requests))))
-        raise NoEvidence(f"no evidence: it needs some of {nodes}, which are reserved or outside the run's options")
+        raise NoEvidence(
+            f"no evidence: it needs some of {nodes}, which are reserved or outside the run's options",
+            Cause.NODES_UNAVAILABLE,
+        )
 
 
 def _submission(options: argparse.Namespace) -> tuple[Submission, list[str]]:
@@ -84,7 +86,7 @@ def _submission(options: argparse.Namespace) -> tuple[Submission, list[str]]:
     components, withheld = parse_components(words)
     # An array's elements are all alike.
     withheld += [f"--array={each.array}" for each in components if each.array]
-    launcher = options.launcher or ("sbatch" if options.script else "srun")
+    launcher = Launcher(options.launcher or (Launcher.SBATCH if options.script else Launcher.SRUN))
     return Submission(tuple(each.but(array=None) for each in components), launcher), withheld
 
 

@@ -8,7 +8,7 @@ import shutil
 
 from grescheck.errors import ExitCode
 from grescheck.jobs.cleanup import cancel_jobs
-from grescheck.jobs.ledger import is_job_of, recorded_runs
+from grescheck.jobs.run_lock import is_job_of, recorded_runs
 from grescheck.slurm.client import Client
 from grescheck.slurm.discovery import parse_config
 from grescheck.slurm.queue import my_jobs

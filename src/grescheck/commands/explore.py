@@ -8,19 +8,19 @@ import sys
 import time
 from pathlib import Path
 
-from grescheck.errors import ExitCode, NoEvidence
+from grescheck.errors import Cause, ExitCode, NoEvidence
 from grescheck.explore.bugreport import bug_report
 from grescheck.explore.generation import generate
 from grescheck.explore.search import Search
-from grescheck.jobs.interrupts import uninterrupted
 from grescheck.jobs.pool import Pool
-from grescheck.jobs.target import Target, target_from
 from grescheck.plugin.declarations import CONS_TRES
 from grescheck.results import folder
 from grescheck.results.record import Verdict
 from grescheck.results.text import printable
 from grescheck.results.verdicts import Assessor
-from grescheck.slurm.known_defects import known_defects
+from grescheck.signals import uninterrupted
+from grescheck.target.base import Target
+from grescheck.target.choice import target_from
 
 _PROGRESS_EVERY = 5  # seconds
 
@@ -31,11 +31,11 @@ def main(options: argparse.Namespace) -> int:
         out = folder.make_folder(options.out, Path.cwd())
         print(f"grescheck: exploring {target.label} with --seed {seed}", flush=True)
         CONS_TRES.require(target.scope)
-        assessor = Assessor(known_defects(), sandbox_command=target.sandbox_command)
+        assessor = Assessor(command_prefix=target.command_prefix)
         pool = Pool(target)
         search = Search(pool, assessor, options.max_seconds)
         try:
-            submissions = generate(target.scope, seed, options.max_examples, pool.ledger.folder)
+            submissions = generate(target.scope, seed, options.max_examples, pool.run_lock.folder)
             search.try_all(submissions, _Progress(search, len(submissions)))
             for discovery in search.discoveries.values():
                 if options.strict or not discovery.is_known:
@@ -52,7 +52,7 @@ def main(options: argparse.Namespace) -> int:
     if any(result.is_our_error for _, result in search.without_evidence):
         return ExitCode.INTERNAL_ERROR
     if search.without_evidence or not search.verdicts or pool.left_behind:
-        raise NoEvidence(pool.left_behind or "not every request gave evidence")
+        raise NoEvidence(pool.left_behind or "not every request gave evidence", Cause.UNDECIDABLE)
     return ExitCode.OK
 
 
@@ -79,9 +79,10 @@ def _report(search: Search, assessor: Assessor, target: Target, out: Path) -> No
         title = f"known {detail}: {assessor.excuses[detail].title}" if is_known else f"NEW {detail}".strip()
         lines.append(f"{len(discovery.examples):5} x {rule}: {title}")
         # A search that was cut short still reports what it has.
-        for submission, result in (discovery.minimal or dict(discovery.examples[: not is_known])).items():
+        unshrunk = {} if is_known else dict(discovery.examples[:1])
+        for submission, result in (discovery.minimal or unshrunk).items():
             name = f"{'known' if is_known else 'new'}-{len(files) + 1}-{rule}.md"
-            files[name] = bug_report(target.scope.cluster, rule, submission, result, target.is_sandbox)
+            files[name] = bug_report(target.scope, rule, submission, result)
             finding = next(finding for finding in result.findings if finding.rule == rule)
             lines += [
                 f"        {submission}",

@@ -4,36 +4,39 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import msgspec
+import tomlkit
 from msgspec.structs import replace
+from tomlkit.items import AoT, Table
 
 from grescheck.errors import ExitCode
-from grescheck.jobs.target import target_from
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster, Node
+from grescheck.model.cluster import Cluster, Partition
+from grescheck.model.node import Node
 from grescheck.model.site import FORMAT, Submit
 from grescheck.results.text import printable
-from grescheck.slurm.discovery import discover, not_modelled
+from grescheck.slurm.discovery import discover, not_modelled, read_config
+from grescheck.target.choice import target_from
 
 _HEADER = """\
-# This is what Slurm says today. Check it against the purchase order, and correct it:
-# `grescheck run --site FILE` fails on every difference. A key that is left out has Slurm's usual value."""
+This is what Slurm says today. Check it against the purchase order, and correct it:
+`grescheck run --site FILE` fails on every difference. A key that is left out has Slurm's usual value."""
 _FOOTER = """\
-# More that this file can hold; see config/site.example.toml:
-# [policy]       options that every job must carry, minimum sizes, intended job_submit rewrites
-# [[requests]]   the site's typical requests, as further checks
-# [[waivers]]    accepted failures, each with a reason and an expiry date
-# [scripts]      a job_submit.lua for the twin"""
+More that this file can hold; see config/site.example.toml:
+[policy]       options that every job must carry, minimum sizes, intended job_submit rewrites
+[[requests]]   the site's typical requests, as further checks
+[[waivers]]    accepted failures, each with a reason and an expiry date
+[scripts]      a job_submit.lua for the twin"""
 
 
 def main(options: argparse.Namespace) -> int:
     with contextlib.closing(target_from(options)) as target:
         target.connect()
-        print(site_file(discover(target.client), target.options.submit, not_modelled(target.client)))
+        config = read_config(target.client)
+        print(site_file(discover(target.client, config), target.options.submit, not_modelled(config)), end="")
     return ExitCode.OK
 
 
@@ -42,56 +45,60 @@ def site_file(cluster: Cluster, submit: Submit, not_mirrored: list[str]) -> str:
     partitions = partitions or list(cluster.partitions)
     members = {name for partition in partitions for name in hostlist.expand(partition.nodes)}
     nodes = [node for node in cluster.nodes if node.gpu_count or node.name in members]
-    everything = hostlist.fold(node.name for node in nodes)
-    gpus = sum(node.gpu_count for node in nodes)
-    lines = [
-        f"# {cluster.name}, Slurm {cluster.version}: {gpus:,} GPUs on "
-        f"{sum(bool(node.gpu_count) for node in nodes):,} nodes."
-    ]
-    lines += [_HEADER, f"format = {FORMAT}", f"name = {json.dumps(cluster.name)}"]
-    lines += [f"not_mirrored = {json.dumps(not_mirrored)}  # what a twin has to do without"] * bool(not_mirrored)
-    always = {
-        "select_type": cluster.settings.select_type,
-        "select_type_parameters": cluster.settings.select_type_parameters,
-    }
-    lines += _table("[settings]", {**always, **msgspec.to_builtins(cluster.settings)})
-    lines += _table("[submit]", msgspec.to_builtins(submit)) if submit != Submit() else []
-    for group in _like_nodes(nodes):
-        lines += _table(
-            "[[nodes]]",
-            msgspec.to_builtins(replace(_hardware(group[0]), name=hostlist.fold(each.name for each in group))),
-        )
-        lines += [f"# {len(group)} node(s) of {group[0].gpu_count} GPU(s)"]
-        lines += [
-            printable(f"# {node.name} is {node.state} today: {node.reason}") for node in group if not node.in_service
-        ]
+    counts = [node.gpu_count for node in nodes if node.gpu_count]
+    document = tomlkit.document()
+    _remark(document, f"{cluster.name}, Slurm {cluster.version}: {sum(counts):,} GPUs on {len(counts):,} nodes.")
+    _remark(document, _HEADER)
     if cluster.hidden_nodes:
-        lines += ["", f"# Slurm hides {hostlist.fold(cluster.hidden_nodes)}. Add those that should be in service."]
-    for partition in partitions:
-        listed = hostlist.fold(node.name for node in cluster.nodes_of(partition))
-        described = replace(partition, nodes="" if listed == everything else listed)
-        lines += _table("[[partitions]]", msgspec.to_builtins(described))
-    for kind in ("qos", "accounts"):
-        lines += [
-            line for limit in getattr(cluster, kind) for line in _table(f"[[{kind}]]", msgspec.to_builtins(limit))
-        ]
-    return "\n".join([*lines, "", _FOOTER])
+        _remark(document, f"Slurm hides {hostlist.fold(cluster.hidden_nodes)}. Add those that should be in service.")
+    document.update(format=FORMAT, name=cluster.name)
+    if not_mirrored:
+        document["not_mirrored"] = tomlkit.item(not_mirrored).comment("what a twin has to do without")
+    always = {name: getattr(cluster.settings, name) for name in ("select_type", "select_type_parameters")}
+    document["settings"] = _table(cluster.settings, **always)
+    if submit != Submit():
+        document["submit"] = _table(submit)
+    lists = {
+        "nodes": [_node_table(group) for group in _like_nodes(nodes)],
+        "partitions": [_partition_table(partition, cluster, nodes) for partition in partitions],
+        "qos": [_table(limit) for limit in cluster.qos],
+        "accounts": [_table(limit) for limit in cluster.accounts],
+    }
+    document.update({name: AoT(tables) for name, tables in lists.items() if tables})
+    document.add(tomlkit.nl())
+    _remark(document, _FOOTER)
+    return tomlkit.dumps(document)
 
 
-def _hardware(node: Node) -> Node:
-    return replace(node, name="", state="", reason="", used_gres="", used_cpus=0, used_memory=0)
-
-
-def _like_nodes(nodes: list[Node]) -> list[list[Node]]:
+def _like_nodes(nodes: list[Node]) -> Iterable[list[Node]]:
     groups = defaultdict(list)
     for node in nodes:
-        groups[_hardware(node)].append(node)
-    return list(groups.values())
+        groups[replace(node.hardware, name="")].append(node)
+    return groups.values()
 
 
-def _table(header: str, values: dict[str, object]) -> Iterator[str]:
-    yield from ("", header)
-    for key, value in values.items():
+def _node_table(group: list[Node]) -> Table:
+    table = _table(replace(group[0].hardware, name=hostlist.fold(node.name for node in group)))
+    _remark(table, f"{len(group)} node(s) of {group[0].gpu_count} GPU(s)")
+    for node in (node for node in group if not node.in_service):
+        _remark(table, f"{node.name} is {node.state} today: {node.reason}")
+    return table
+
+
+def _partition_table(partition: Partition, cluster: Cluster, nodes: list[Node]) -> Table:
+    members = {node.name for node in cluster.nodes_of(partition)}
+    return _table(replace(partition, nodes="" if members == {node.name for node in nodes} else hostlist.fold(members)))
+
+
+def _table(values: msgspec.Struct, **always: object) -> Table:
+    table = tomlkit.table()
+    for key, value in {**always, **msgspec.to_builtins(values)}.items():
         if "mem" in key and isinstance(value, int):
             value = f"{value // 1024}G" if value and not value % 1024 else f"{value}M"
-        yield f"{key} = {json.dumps(value)}"  # JSON's strings, numbers and booleans are TOML's too
+        table[key] = value
+    return table
+
+
+def _remark(where: tomlkit.TOMLDocument | Table, text: str) -> None:
+    for line in printable(text).splitlines():
+        where.add(tomlkit.comment(line))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -12,6 +14,7 @@ from typing import NoReturn
 from grescheck import __version__, arguments
 from grescheck.errors import ExitCode, GrescheckError
 from grescheck.files import COMPARISON_FORMS
+from grescheck.signals import interruptible
 
 _EXIT_CODES = (
     "exit codes: 0 passed, 1 failed, 2 interrupted, 3 our own error, 4 usage, 5 nothing selected, 10 inconclusive"
@@ -32,10 +35,11 @@ def main(words: Sequence[str] | None = None) -> int:
     if options.command in ("run", "upgrade"):
         options.pytest = unknown + (options.rest or [])
     elif unknown or (options.rest and options.command not in ("sandbox", "check")):
-        hint = " (Slurm's options go after --)" * (options.command == "check")
+        hint = " (Slurm's options go after --)" if options.command == "check" else ""
         parser.error(f"unrecognized arguments: {' '.join(unknown or options.rest)}{hint}")
-    from grescheck.jobs.interrupts import interruptible
-
+    # Starting up makes many objects and little garbage, and collecting at the usual rate takes a fifth of its time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         with interruptible():
             return int(importlib.import_module(f"grescheck.commands.{options.command}").main(options))

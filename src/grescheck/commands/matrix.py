@@ -9,13 +9,13 @@ from pathlib import Path
 from grescheck.commands.subrun import run_apart
 from grescheck.errors import ExitCode
 from grescheck.files import read_text
-from grescheck.jobs.interrupts import uninterrupted
 from grescheck.model.matrix import Cell, parse_matrix
 from grescheck.results import folder, text
 from grescheck.results.junit import junit
 from grescheck.results.record import Run
 from grescheck.sandbox import debian
 from grescheck.sandbox.layouts import shipped_layouts
+from grescheck.signals import uninterrupted
 
 _WORST_FIRST = (
     ExitCode.FAILED,
@@ -36,7 +36,9 @@ def main(options: argparse.Namespace) -> int:
     print(f"grescheck: {len(cells)} cell(s), each in a sandbox with fake GPUs", flush=True)
     try:
         for cell in cells:
-            arguments = [*_arguments(cell, path.parent), f"--repeat={matrix.repeat}", *["--strict"] * matrix.strict]
+            arguments = [*_arguments(cell, path.parent), f"--repeat={matrix.repeat}"]
+            if matrix.strict:
+                arguments.append("--strict")
             run = runs[cell.name] = run_apart(arguments, out / cell.name, matrix.cell_timeout)
             rows.append(
                 text.printable(
@@ -61,11 +63,8 @@ def _arguments(cell: Cell, beside: Path) -> list[str]:
     def located(choice: str, names: Container[str]) -> str:
         return choice if choice in names or not (beside / choice).exists() else str((beside / choice).absolute())
 
-    selection = cell.selection
-    filters = [
-        *["-k", selection.keyword] * bool(selection.keyword),
-        *["-m", selection.markers] * bool(selection.markers),
-    ]
+    given = {"-k": cell.selection.keyword, "-m": cell.selection.markers}
+    filters = [word for flag, value in given.items() if value for word in (flag, value)]
     return [
         f"--slurm={located(cell.release, debian.SUITES)}",
         f"--layout={located(cell.layout, shipped_layouts())}",

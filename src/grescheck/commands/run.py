@@ -14,15 +14,19 @@ from grescheck.files import suite_folder
 from grescheck.results.folder import DEFAULT_PARENT
 from grescheck.sandbox.layouts import shipped_layouts
 
+# The one left out collects all garbage several times as pytest ends.
+_PLUGINS = ("grescheck.plugin.hooks", "pytest_timeout", "no:unraisableexception")
 _PYTEST_FILE_OPTION = re.compile("--(junit-?xml|log-file|basetemp)")
 
 
 def main(options: argparse.Namespace) -> int:
     here = Path.cwd()
-    ours = [f"--invoked-from={here}", *_own_options(options), *["--strict"] * options.strict]
+    ours = [f"--invoked-from={here}", *_own_options(options)]
+    if options.strict:
+        ours.append("--strict")
     cache = (here / (options.out or DEFAULT_PARENT)) / ".pytest_cache"
     theirs = [_absolute(word, before) for before, word in zip(["", *options.pytest], options.pytest)]
-    plugins = ["-p", "grescheck.plugin.hooks", "-p", "pytest_timeout"]
+    plugins = [f"-p{name}" for name in _PLUGINS]
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     os.chdir(suite_folder())
     try:
@@ -43,7 +47,9 @@ def _own_options(options: argparse.Namespace) -> list[str]:
         is_path = flag in ("--site", "--out", "--baseline") or (flag == "--layout" and value not in shipped_layouts())
         if value and (is_path or (flag == "--slurm" and Path(value).is_dir())):
             value = Path(value).absolute() if Path(value).exists() or flag != "--layout" else value
-        if value is not None and value is not False:
+        if isinstance(value, list):
+            words += [f"{flag}={each}" for each in value]
+        elif value is not None and value is not False:
             words.append(flag if value is True else f"{flag}={value}")
     return words
 

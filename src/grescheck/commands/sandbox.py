@@ -12,21 +12,24 @@ import sys
 import tempfile
 
 from grescheck.errors import UsageError
-from grescheck.jobs.target import Target, TargetOptions
+from grescheck.target.options import TargetOptions
+from grescheck.target.sandbox import SandboxTarget
 
 
 def main(options: argparse.Namespace) -> int:
     command = options.rest or [os.environ.get("SHELL") or "/bin/sh"]
-    with contextlib.closing(Target(TargetOptions("sandbox", options.slurm, options.layout))) as target:
+    with contextlib.closing(SandboxTarget(TargetOptions(slurm=options.slurm, layout=options.layout))) as target:
         target.connect()
         client = target.client
         if not shutil.which(command[0], path=client.environment["PATH"]):
             raise UsageError(f"{command[0]}: no such command")
-        for line in (*target.notes, *[f"{target.label}; `exit` stops it"] * (not options.rest)):
-            print(f"grescheck: {line}", file=sys.stderr)
+        for note in target.notes:
+            print(f"grescheck: {note}", file=sys.stderr)
+        if not options.rest:
+            print(f"grescheck: {target.label}; `exit` stops it", file=sys.stderr)
         # The user's own variables, such as SBATCH_GPUS, are theirs to try; an enclosing job's are not.
         inherited = {} if "SLURM_JOB_ID" in os.environ else os.environ
-        variables = {**inherited, **client.environment, "TMPDIR": tempfile.gettempdir()}  # their files outlast it
+        variables = {**inherited, **client.environment, "TMPDIR": tempfile.gettempdir()}  # which outlasts the sandbox
         with subprocess.Popen(client.command(command), env=variables) as process:
             # The terminal sends Ctrl-C to the command as well. The sandbox lasts until that has ended.
             signal.signal(signal.SIGINT, lambda *_: None if sys.stdin.isatty() else process.send_signal(signal.SIGINT))

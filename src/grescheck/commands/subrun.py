@@ -11,9 +11,9 @@ from pathlib import Path
 
 from grescheck import __version__
 from grescheck.errors import ExitCode, UsageError
-from grescheck.jobs.interrupts import uninterrupted
 from grescheck.results import folder, record
 from grescheck.sandbox.isolation import ending_with_its_parent
+from grescheck.signals import uninterrupted
 
 _TIME_TO_CLEAN_UP = 60
 

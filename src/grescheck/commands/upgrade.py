@@ -11,29 +11,31 @@ from msgspec.structs import replace
 from grescheck.commands.subrun import run_apart
 from grescheck.errors import ExitCode, GrescheckError
 from grescheck.files import COMPARISON_FORMS
-from grescheck.jobs.inplace import KNOWN_LOSS, PROMISE, check_jump, is_known_loss, upgrade_in_place
-from grescheck.jobs.target import Target, TargetOptions
-from grescheck.plugin.declarations import assert_all
+from grescheck.jobs.work import Work
 from grescheck.results import folder, pages, text
 from grescheck.results.compare import compare
 from grescheck.results.record import Result, Verdict
-from grescheck.results.verdicts import Assessor, BrokenClaims
+from grescheck.results.verdicts import Assessor
+from grescheck.rules.judge import judge
 from grescheck.sandbox.installation import Installation, check_choice, find_installation
-from grescheck.sandbox.layouts import load_layout
+from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout
+from grescheck.target.options import TargetOptions
+from grescheck.target.sandbox import SandboxTarget
+from grescheck.workflows.upgrade import PROMISE, check_jump, upgrade_in_place
 
 
 def main(options: argparse.Namespace) -> int:
     for choice in (options.old, options.new):
         check_choice(choice)
     layout = load_layout(options.layout)
-    old, new = find_installation(options.old), find_installation(options.new)
+    old, new = (find_installation(choice, layout.settings.accounting) for choice in (options.old, options.new))
     out = folder.make_folder(options.out, Path.cwd())
     runs = []
     for name, choice, installation in (("old", options.old, old), ("new", options.new, new)):
         print(
             f"grescheck: running the checks on a sandbox of Slurm {installation.version}", file=sys.stderr, flush=True
         )
-        arguments = [f"--slurm={choice}", *[f"--layout={options.layout}"] * bool(options.layout), *options.pytest]
+        arguments = [f"--slurm={choice}", f"--layout={options.layout or DEFAULT_LAYOUT}", *options.pytest]
         runs.append(run := run_apart(arguments, out / name))
         if not run.finished or not run.results:
             print(
@@ -66,15 +68,17 @@ def main(options: argparse.Namespace) -> int:
 
 def _in_place(options: argparse.Namespace, old: Installation, new: Installation, typed: bool) -> Result:
     blank = Result(id=f"upgrade::in_place[{'typed' if typed else 'untyped'}]", verdict=Verdict.PASS, promise=PROMISE)
-    error: BaseException | None = None
+    work = Work()
     try:
         check_jump(old.release, new.release)
         print("grescheck: upgrading a sandbox in place", file=sys.stderr, flush=True)
-        with Target(TargetOptions("sandbox", options.old, options.layout)) as target:
-            assert_all(upgrade_in_place(target, new, typed))
-    except (BrokenClaims, GrescheckError) as raised:
-        error = raised
-    is_known = isinstance(error, BrokenClaims) and is_known_loss(old.release, typed, error.claims)
-    if is_known and "--strict" not in options.pytest:
-        return replace(blank, verdict=Verdict.KNOWN, reason=KNOWN_LOSS)
-    return Assessor(()).assess(blank, [], error)
+        with SandboxTarget(TargetOptions(slurm=options.old, layout=options.layout)) as target:
+            work.violations += judge(upgrade_in_place(target, new, typed)).violations
+    except GrescheckError as error:
+        work.error = error
+    assessor = Assessor(strict="--strict" in options.pytest)
+    result = assessor.assess(blank, work)
+    if result.verdict is Verdict.KNOWN:
+        workarounds = " ".join(excuse.workaround for excuse in assessor.excuses.values())
+        return replace(result, reason=f"{result.reason}. Workaround: {workarounds}")
+    return result

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 
-from grescheck.model.cluster import Cluster
+from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission
 from grescheck.results.record import Result
 from grescheck.results.text import printable
 from grescheck.sandbox.configuration import allocation_lines
+from grescheck.slurm.reproducer import reproducer
 
 
-def bug_report(cluster: Cluster, rule: str, submission: Submission, result: Result, is_sandbox: bool) -> str:
+def bug_report(scope: Scope, rule: str, submission: Submission, result: Result) -> str:
     findings = [finding for finding in result.findings if finding.rule == rule]
     first, job = findings[0], result.jobs[0]
-    command = re.sub(r"^grescheck sandbox.*? -- ", "", job.reproducer)
+    cluster, release = scope.cluster, f"Slurm {scope.cluster.version}"
     happened = [
         f"expected {each.expected}; got {each.actual}" + (f" on {each.node}" if each.node else "")
         for each in findings[:8]
     ]
     sections = {
-        "Release": f"Slurm {cluster.version}" + ", idle, with GPUs that are links to /dev/null" * is_sandbox,
+        "Release": f"{release}, idle, with GPUs that are links to /dev/null" if scope.sandbox else release,
         "Configuration": "\n".join(allocation_lines(cluster, submission.requests[0].partition)),
-        "Command": command,
+        "Command": reproducer(scope.confine(submission)),
         "What the manual promises": f"{first.source}: {first.promise}",
         "What happened": "\n".join([*happened, "", job.raw]),
     }

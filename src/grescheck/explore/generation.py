@@ -10,11 +10,12 @@ import hypothesis
 from hypothesis import configuration
 from hypothesis import strategies as st
 
+from grescheck.jobs.safety import may_generate
 from grescheck.model.release import Feature
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
+from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
-from grescheck.rules.admission import Decision, admit
 
 Draw = Callable[[st.SearchStrategy[Any]], Any]
 
@@ -25,11 +26,6 @@ _MOST_NODES = 3
 
 class _Enough(Exception):
     pass
-
-
-def may_send(scope: Scope, submission: Submission) -> bool:
-    """Odd requests have crashed controllers, so a real cluster gets only what the manual says must run."""
-    return scope.sandbox or admit(scope.confine(submission).requests, scope.cluster).decision is Decision.MUST_RUN
 
 
 def generate(scope: Scope, seed: int, count: int, scratch: Path) -> list[Submission]:
@@ -49,10 +45,10 @@ def generate(scope: Scope, seed: int, count: int, scratch: Path) -> list[Submiss
     def collect(data: st.DataObject) -> None:
         if len(found) >= count:
             raise _Enough
-        # Scripts repeat what srun shows about the allocation, and take a second longer.
+        # Mostly srun: sbatch and salloc show the same allocation, and take a second longer.
         launcher = data.draw(st.sampled_from([*scope.policy.launchers[:1] * 3, *scope.policy.launchers]))
-        submission = Submission((_request(data.draw, scope),), launcher)
-        if may_send(scope, submission):
+        submission = Submission((_request(data.draw, scope),), Launcher(launcher))
+        if may_generate(scope, submission):
             found[submission] = None
 
     configuration.set_hypothesis_home_dir(scratch)  # or it leaves a .hypothesis folder behind
@@ -71,8 +67,8 @@ def _request(draw: Draw, scope: Scope) -> Request:
     widest, nodes = scope.widest.gpu_count, min(len(scope.nodes), _MOST_NODES)
     options: dict[str, Any] = {}
     kind = f"{one_of(*scope.gpu_types)}:" if scope.gpu_types and one_in(5) else ""
-    names = (*_GPU_OPTIONS, *["tres_per_task"] * scope.cluster.has(Feature.TRES_PER_TASK))
-    for name in sorted({one_of(*names) for _ in range(1 + one_in(5))}):
+    names = (*_GPU_OPTIONS, "tres_per_task") if scope.cluster.has(Feature.TRES_PER_TASK) else _GPU_OPTIONS
+    for name in sorted({one_of(*names) for _ in range(2 if one_in(5) else 1)}):
         most = {"gpus": widest * nodes * 2 // 3 + 1, "gpus_per_node": widest, "gres": widest}.get(
             name, max(widest // 2, 1)
         )

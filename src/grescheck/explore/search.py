@@ -10,14 +10,15 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Callable
 
-from grescheck.explore.generation import may_send
 from grescheck.explore.shrinking import shrink, size
-from grescheck.jobs.pool import Pool, Work
+from grescheck.jobs.pool import Pool
+from grescheck.jobs.safety import may_generate
+from grescheck.jobs.work import Work
 from grescheck.model.submission import Submission
 from grescheck.results.record import Finding, Result, Verdict
 from grescheck.results.verdicts import Assessor
 
-# A rule, and either the known defect that explains its failure or how that failure reads without its numbers.
+# A rule, and either the known defect that explains its failure or what Slurm said of it.
 Cause = tuple[str, str, bool]
 
 _SHRUNK_FOR_EACH_CAUSE = 3  # one cause can hide several defects
@@ -49,7 +50,8 @@ class Search:
     def try_all(self, submissions: Iterable[Submission], after_each: Callable[[], None]) -> None:
         for submission, result in self._results(submissions):
             self.verdicts[result.verdict] += 1
-            self.without_evidence += [(submission, result)] * (result.verdict is Verdict.INCONCLUSIVE)
+            if result.verdict is Verdict.INCONCLUSIVE:
+                self.without_evidence.append((submission, result))
             for cause in _causes(result):
                 self.discoveries.setdefault(cause, Discovery(cause)).examples.append((submission, result))
             after_each()
@@ -59,7 +61,7 @@ class Search:
         results = dict(smallest)
 
         def first_that_fails(candidates: list[Submission]) -> Submission | None:
-            untried = (each for each in candidates if each not in results and may_send(self._pool.scope, each))
+            untried = (each for each in candidates if each not in results and may_generate(self._pool.scope, each))
             results.update(self._results(untried))
             return next(
                 (each for each in candidates if each in results and discovery.cause in _causes(results[each])), None
@@ -84,19 +86,13 @@ class Search:
                 return
             submission, future = waiting.popleft()
             if self.has_time or not future.cancel():
-                work = future.result()
-                yield (
-                    submission,
-                    self._assessor.assess(Result(id="explore", verdict=Verdict.PASS), work.jobs, work.error),
-                )
+                yield submission, self._assessor.assess(Result(id="explore", verdict=Verdict.PASS), future.result())
 
 
 def _causes(result: Result) -> set[Cause]:
-    def wording(finding: Finding) -> str:
-        return (
-            re.sub(r"\d+", "N", finding.actual.rpartition(": ")[2])
-            if finding.rule.startswith(("admission", "steps"))
-            else ""
-        )
+    return {(each.rule, each.excused_by or _gist(each), bool(each.excused_by)) for each in result.findings}
 
-    return {(each.rule, each.excused_by or wording(each), bool(each.excused_by)) for each in result.findings}
+
+def _gist(finding: Finding) -> str:
+    """The end of Slurm's message, without its numbers."""
+    return re.sub(r"\d+", "N", finding.said.rpartition(": ")[2])

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Callable
 
 from grescheck.model.request import MEMORY_OPTIONS, Request
+from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
 
 
@@ -25,8 +26,8 @@ def size(submission: Submission) -> tuple[int, int]:
 
 
 def _simpler(submission: Submission) -> Iterator[Submission]:
-    if submission.launcher != "srun":
-        yield submission.but(launcher="srun")
+    if submission.launcher is not Launcher.SRUN:
+        yield submission.but(launcher=Launcher.SRUN)
     for request in _simpler_requests(submission.components[0]):
         if request.wants_gpus:
             yield submission.but(components=(request,))

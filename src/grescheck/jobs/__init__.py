@@ -1,1 +1,1 @@
-"""The target of a run, the pool that runs its jobs, and their clean-up."""
+"""Sends jobs, follows each to its end, and leaves nothing behind."""

@@ -12,10 +12,13 @@ from collections.abc import Iterator
 
 from grescheck.model.submission import Submission
 
-_PROMPT_JOB_SECONDS = 0.5  # once a job takes longer, jobs queue anyway, and had better do so together
+# Once a job has taken this long, it is queueing anyway. The others are then sent, so that they all wait together.
+_PROMPT_JOB_SECONDS = 0.5
+# The --nice of a job that waits for backfill. Slurm starts no new job at once while one of higher priority is pending.
+BEHIND_OUR_OTHER_JOBS = 1000
 
 
-def always_queues(submission: Submission) -> bool:
+def waits_for_backfill(submission: Submission) -> bool:
     """Only the backfill scheduler starts a heterogeneous job."""
     return len(submission.components) > 1
 
@@ -29,7 +32,7 @@ class Pacer:
 
     @contextlib.contextmanager
     def turn(self, submission: Submission) -> Iterator[None]:
-        gpus = 0 if always_queues(submission) else submission.requests[0].least_gpus
+        gpus = 0 if waits_for_backfill(submission) else submission.requests[0].least_gpus
         key = object()
         with self._next_in_line, self._changed:
             while (seconds := self._seconds_to_wait(gpus)) > 0:

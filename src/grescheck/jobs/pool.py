@@ -8,99 +8,74 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Callable
 
-from grescheck.errors import NoEvidence, UsageError
-from grescheck.jobs.bench import Bench, wait_until_gone
-from grescheck.jobs.cleanup import cancel_jobs
-from grescheck.jobs.company import Company
-from grescheck.jobs.flight import Flight, QueueTimeout, Timing
-from grescheck.jobs.lanes import ControllerDied, Lane
-from grescheck.jobs.ledger import Ledger
-from grescheck.jobs.pacing import Pacer, always_queues
-from grescheck.jobs.preflight import require_no_preemption
-from grescheck.jobs.routing import Moved
-from grescheck.jobs.sizing import minutes_of, plain_job
-from grescheck.jobs.target import Target
+from grescheck.errors import Cause, NoEvidence
+from grescheck.jobs.cleanup import cancel_jobs, wait_until_gone
+from grescheck.jobs.interference import Interference
+from grescheck.jobs.lifecycle import Terms
+from grescheck.jobs.pacing import BEHIND_OUR_OTHER_JOBS, Pacer, waits_for_backfill
+from grescheck.jobs.run_lock import RunLock
+from grescheck.jobs.safety import Safety, minutes_of, needs_busy_resources, plain_job
+from grescheck.jobs.scenario import Bench, Scenario
+from grescheck.jobs.tracker import Tracker
+from grescheck.jobs.work import Work
 from grescheck.model.evidence import Evidence, Outcome
 from grescheck.model.job import Job
+from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
-from grescheck.rules.admission import Decision, admit
-from grescheck.rules.hazards import hazard
 from grescheck.rules.outcome import what_happened
-from grescheck.slurm.discovery import personal_defaults
 from grescheck.slurm.launchers import Ticket
-
-
-@dataclass
-class Work:
-    """What one job or scenario came to."""
-
-    jobs: list[Job] = field(default_factory=list)
-    error: BaseException | None = None
-    bench: Bench | None = None
-    began: float = field(default_factory=time.time)
-    ended: float = field(default_factory=time.time)
+from grescheck.target.base import Target
+from grescheck.target.connection import Connection
 
 
 class Pool:
     def __init__(self, target: Target) -> None:
         target.stop.clear()
-        self._not_sent_with = require_no_preemption(target)
-        if not target.is_sandbox and (file := personal_defaults(target.client)):
-            raise UsageError(f"no job was sent, because {file} would add options to each. Move it aside for the run.")
         self.target, self.scope = target, target.scope
-        self.ledger = Ledger(self.scope.cluster.name, target.sandbox.folder / "runs" if target.sandbox else None)
+        self._safety = Safety(target)
+        self.run_lock = RunLock(self.scope.cluster.name, target.folder and target.folder / "runs")
+        self.interference = Interference(target, self.run_lock.owns, on_move=self._safety.note_move)
         self.nodes_used: set[str] = set()
         self.jobs_sent = 0
         self.left_behind = ""
-        self.is_closed = False
         self._executor = ThreadPoolExecutor(target.max_jobs, thread_name_prefix="job")
         self._pacer = Pacer(sum(node.free_gpus for node in self.scope.nodes))
         self._futures: list[Future[Work]] = []
         self._by_submission: dict[tuple[str, Submission], Future[Work]] = {}
-        self._benches: set[Bench] = set()
-        self._controls: dict[tuple[str, str | None], str] = {}  # why a plain job does not run; empty if one did
+        self._under_way: set[Scenario] = set()
+        self._controls: dict[tuple[Launcher, str | None], str] = {}  # why a plain job does not run; empty if one did
         self._control_lock = threading.Lock()
-        self._gave_up_on_busy_nodes = False
-        self._timeouts_in_a_row = 0
-        self._moved_to: list[str] = []  # partitions to which the site has moved a job of ours
 
     def job(self, submission: Submission) -> Future[Work]:
         """For a submission that the scope has confined."""
         key = (str(submission), submission)  # 1G and 1024 are equal, but not the same request
         if key not in self._by_submission:
             action = functools.partial(self._one_job, submission)
-            self._by_submission[key] = self.scenario(action, submission.launcher, self.target.is_sandbox)
+            self._by_submission[key] = self._submit(action, alone=not self.target.is_shared)
         return self._by_submission[key]
 
-    def scenario(self, action: Callable[[Bench], object], launcher: str, alone: bool) -> Future[Work]:
-        """With `alone`, none of our other jobs is on that cluster meanwhile."""
-        self._futures.append(future := self._executor.submit(self._work, action, launcher, alone))
-        return future
+    def scenario(self, check: Callable[[Bench], object], launcher: Launcher, alone: bool) -> Future[Work]:
+        """With `alone`, none of our other jobs is on that cluster meanwhile, and the snapshot rules are applied."""
+
+        def action(scenario: Scenario) -> None:
+            if alone:
+                scenario.watch_the_cluster()
+            check(Bench(scenario, Launcher(launcher)))
+
+        return self._submit(action, alone)
 
     def place_in_line(self, submission: Submission | None) -> int:
-        """Jobs that must wait, for the scheduler or for other people's, go last, so that they hold up none of ours."""
-        if not submission or self.target.is_sandbox:
-            return 0
-        return 2 if self._needs_busy_resources(submission) else int(always_queues(submission))
-
-    def _needs_busy_resources(self, submission: Submission) -> bool:
-        """Whether it could run, but not in what other jobs left free when the run began."""
-        cluster = self.scope.cluster
-        if cluster.what_is_free is cluster:
-            return False
-        requests = self.scope.effective_requests(submission)
-        idle, now = (
-            admit(requests, each).decision is Decision.MUST_BE_REFUSED for each in (cluster, cluster.what_is_free)
-        )
-        return now and not idle
+        """Jobs that wait for backfill go first, to wait while the rest run. Those that wait for other jobs go last."""
+        if submission and needs_busy_resources(submission, self.scope):
+            return 1
+        return -1 if submission and waits_for_backfill(submission) else 0
 
     def progress(self) -> str:
-        reasons = Counter(
-            flight.waiting_for for bench in self._benches.copy() for flight in bench.flights if not flight.is_over
-        )
+        trackers = [each for scenario in self._under_way.copy() for each in scenario.trackers if not each.is_over]
+        reasons = Counter(tracker.progress.waiting_for for tracker in trackers)
         waiting = ", ".join(
             f"{count} {f'pending ({reason})' if reason else 'under way'}" for reason, count in reasons.items()
         )
@@ -109,110 +84,105 @@ class Pool:
 
     def close(self) -> None:
         """Cancels all that is outstanding."""
-        self.is_closed = True
         self.target.stop.set()
         self._executor.shutdown(cancel_futures=True)
         self.target.stop.clear()
-        for lane in self.target.lanes.all:
+        for connection in self.target.leases.connections:
             try:
-                if lane.has_had_jobs:
-                    cancel_jobs(lane.client, self.ledger.owns)
+                if connection.has_had_jobs:
+                    cancel_jobs(connection.client, self.run_lock.owns)
             except NoEvidence as error:
                 self.left_behind = f"jobs may be left; run `grescheck cleanup` once the controller answers ({error})"
-        self.ledger.close(jobs_are_gone=not self.left_behind)
+        self.run_lock.close(jobs_are_gone=not self.left_behind)
 
-    def _work(self, action: Callable[[Bench], object], launcher: str, alone: bool) -> Work:
+    def _submit(self, action: Callable[[Scenario], object], alone: bool) -> Future[Work]:
+        self._futures.append(future := self._executor.submit(self._work, action, alone))
+        return future
+
+    def _work(self, action: Callable[[Scenario], object], alone: bool) -> Work:
         work = Work()
         try:
-            with self.target.lanes.take(alone) as lane:
-                if alone and lane.has_had_jobs:
-                    wait_until_gone(lane, self.ledger.owns)
-                company = Company(lane, self.ledger.owns) if alone and not self.target.is_sandbox else None
-                most_jobs = 64 if self.target.is_sandbox else self.target.max_jobs
-                bench = work.bench = Bench(
-                    self.scope, launcher, lane, functools.partial(self._flight, lane, alone), most_jobs
-                )
-                work.jobs = bench.jobs
-                self._benches.add(bench)
-                try:
-                    try:
-                        bench.perform(action, company)
-                    finally:
-                        bench.close()
-                        self._require_controls(bench)
-                finally:
-                    self._benches.discard(bench)
-                    self.nodes_used.update(bench.nodes_used)
-                    bench.flights.clear()
+            with self.target.leases.take(alone) as connection:
+                if alone and connection.has_had_jobs:
+                    wait_until_gone(connection, self.run_lock.owns)
+                new_tracker = functools.partial(self._tracker, connection, alone)
+                self._perform(Scenario(self.target, connection, self.interference, new_tracker, work), action)
         except BaseException as error:  # the check that awaits this work raises it
             work.error = error
-            self._moved_to += error.partitions if isinstance(error, Moved) else []
-        work.ended = time.time()
+        work.doubt = functools.partial(self.interference.restart_between, work.began, time.time())
         return work
 
-    def _one_job(self, submission: Submission, bench: Bench) -> None:
-        busy = self._needs_busy_resources(submission)
-        if busy and self._gave_up_on_busy_nodes:
-            raise NoEvidence("not sent: other jobs hold what it needs, and a job like it has already timed out")
-        if self._timeouts_in_a_row >= 2 * self.target.max_jobs:
-            raise NoEvidence(f"not sent: the last {2 * self.target.max_jobs} jobs all timed out in the queue")
+    def _perform(self, scenario: Scenario, action: Callable[[Scenario], object]) -> None:
+        self._under_way.add(scenario)
         try:
-            with contextlib.nullcontext() if self.target.is_sandbox else self._pacer.turn(submission):
-                bench.queue_confined(submission) if submission.requests[0].hold else bench.run_confined(submission)
-        except ControllerDied:
+            try:
+                scenario.perform(action)
+            finally:
+                scenario.close()
+                self._require_controls(scenario)
+        finally:
+            self._under_way.discard(scenario)
+            self.nodes_used.update(scenario.nodes_used)
+
+    def _one_job(self, submission: Submission, scenario: Scenario) -> None:
+        self._safety.require_a_chance(submission)
+        try:
+            with self._pacer.turn(submission) if self.target.is_shared else contextlib.nullcontext():
+                if submission.requests[0].hold:
+                    scenario.wait(scenario.send(submission), until_pending=True)
+                elif scenario.run(submission).ran:
+                    self._safety.note_start()
+        except NoEvidence as error:
+            if error.cause is Cause.QUEUE_TIMEOUT:
+                self._safety.note_timeout(submission)
+            if error.cause is not Cause.CONTROLLER_DIED:
+                raise
             requests = self.scope.effective_requests(submission)
-            bench.note(Job(submission, requests, self.scope.cluster, Evidence(Outcome.CRASHED)))
-        except QueueTimeout:
-            self._gave_up_on_busy_nodes |= busy
-            self._timeouts_in_a_row += 1
-            raise
-        self._timeouts_in_a_row *= not bench.jobs[-1].ran
+            scenario.work.jobs.append(Job(submission, requests, self.scope.cluster, Evidence(Outcome.CRASHED)))
 
-    def _flight(self, lane: Lane, alone: bool, submission: Submission) -> Flight:
-        if why := self._not_sent_with.get(submission.launcher):
-            raise NoEvidence(why)
-        for request in submission.requests:
-            if not self.target.is_sandbox and (danger := hazard(request, self.scope.cluster)):
-                raise NoEvidence(f"not sent, because {danger}; try it with --target sandbox")
-            expected = self.scope.policy.partitions_for(submission.launcher, request.partition or "")
-            for partition in dict.fromkeys(expected + self._moved_to):
-                if risk := self.target.preemption_risk(partition or None, request.qos):
-                    raise NoEvidence(risk)
-        sandbox, queue_timeout = self.target.is_sandbox, self.target.queue_timeout
-        patience = 5 if sandbox else 30
-        minutes = minutes_of(submission, self.target)
-        ticket = Ticket(self.ledger.next_name(), self.scope.cluster.name, minutes, patience, self.ledger.folder)
-        if self.target.sandbox:  # a job that is killed with it cannot remove its report
-            ticket = replace(ticket, folder_on_nodes=self.target.sandbox.folder)
+    def _tracker(self, connection: Connection, alone: bool, submission: Submission) -> Tracker:
+        self._safety.require_harmless(submission)
+        target, name, minutes = self.target, self.run_lock.next_name(), minutes_of(submission, self.scope)
+        ticket = Ticket(name, self.scope.cluster.name, minutes, target.step_patience, self.run_lock.folder)
+        if target.folder:  # a job that is killed with the sandbox cannot remove its report
+            ticket = replace(ticket, folder_on_nodes=target.folder)
+        if target.is_shared and waits_for_backfill(submission):
+            ticket = replace(ticket, nice=BEHIND_OUR_OTHER_JOBS)
         steps = len(submission.components) + len(submission.steps)
-        running = max(queue_timeout, 10) + patience * steps + submission.payload_timeout
-        self.jobs_sent += 1
-        return Flight(
-            submission,
-            self.scope,
-            lane,
-            ticket,
-            Timing(queue_timeout, running, 0.4 if sandbox else 1, sandbox and alone),
+        terms = Terms(
+            launcher=submission.launcher,
+            queue_timeout=target.queue_timeout,
+            time_to_report=max(target.queue_timeout, 10) + target.step_patience * steps + submission.payload_timeout,
+            time_to_end=connection.patience,
+            look_interval=target.look_interval,
+            step_patience=target.step_patience,
+            on_idle_cluster=alone and not target.is_shared,
+            has_accounting=self.scope.cluster.settings.accounting,
         )
+        self.jobs_sent += 1
+        return Tracker(submission, ticket, terms, connection, self.interference)
 
-    def _require_controls(self, bench: Bench) -> None:
+    def _require_controls(self, scenario: Scenario) -> None:
         """A refusal means something only where a plain job would have run."""
-        for job in list(bench.jobs):
+        for job in list(scenario.work.jobs):
             key = (job.launcher, job.request.partition)
             if job.ran:
                 self._controls[key] = ""
             elif job.refused:
                 with self._control_lock:
                     if key not in self._controls:
-                        self._controls[key] = self._control(bench, *key)
+                        self._controls[key] = self._control(scenario, *key)
                 if self._controls[key]:
-                    bench.jobs.clear()
-                    raise NoEvidence(f"even a plain GPU job does not run with {job.launcher}: {self._controls[key]}")
+                    scenario.work.jobs.clear()
+                    problem = f"even a plain GPU job does not run with {job.launcher}: {self._controls[key]}"
+                    raise NoEvidence(problem, Cause.POLICY)
 
-    def _control(self, bench: Bench, launcher: str, partition: str | None) -> str:
+    def _control(self, scenario: Scenario, launcher: Launcher, partition: str | None) -> str:
         try:
-            job = bench.run_confined(plain_job(self.scope, launcher, partition))
-        except QueueTimeout:
-            return ""  # it was accepted
-        bench.jobs.pop()
+            job = scenario.run(plain_job(self.scope, launcher, partition))
+        except NoEvidence as error:
+            if error.cause is Cause.QUEUE_TIMEOUT:
+                return ""  # it was accepted
+            raise
+        scenario.work.jobs.pop()
         return what_happened(job) if job.refused else ""

@@ -9,20 +9,20 @@ import time
 
 from msgspec.structs import replace
 
-from grescheck.jobs.lanes import Lane
+from grescheck.defects.entries import explaining
+from grescheck.defects.shipped import known_defects
 from grescheck.model.job import Job
 from grescheck.rules.admission import admit
-from grescheck.rules.defects import explaining
 from grescheck.rules.judge import judge
-from grescheck.slurm.known_defects import known_defects
+from grescheck.target.connection import Connection
 
 _SEVERAL_SCHEDULER_PASSES = 65  # seconds, at Slurm's default intervals
 _IDLE = ("idle", "idle+planned")  # the backfill scheduler may have planned them for this very job
 
 
 class StuckWatch:
-    def __init__(self, as_if_stuck: Job, lane: Lane, queue_timeout: float) -> None:
-        self._job, self._lane = as_if_stuck, lane
+    def __init__(self, as_if_stuck: Job, connection: Connection, queue_timeout: float) -> None:
+        self._job, self._connection = as_if_stuck, connection
         violations = judge(as_if_stuck).violations
         self._fits_a_defect = bool(violations) and all(explaining(known_defects(), each) for each in violations)
         self._patience = min(_SEVERAL_SCHEDULER_PASSES, queue_timeout / 2)
@@ -38,5 +38,5 @@ class StuckWatch:
 
     def _idle_nodes_would_do(self) -> bool:
         requests, cluster = self._job.requests, self._job.cluster
-        idle = tuple(node for node in self._lane.nodes_now(self._patience / 6) if node.state in _IDLE)
+        idle = tuple(node for node in self._connection.nodes_now(self._patience / 6) if node.state in _IDLE)
         return admit(requests, replace(cluster, nodes=idle)).decision is admit(requests, cluster).decision

@@ -2,126 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Annotated, Optional
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from grescheck.model import hostlist
-from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of, parse_gres
+from grescheck.model.forms import Count, Keywords, Memory, Name, NodeList
+from grescheck.model.node import Node
 from grescheck.model.release import Feature, Release
-
-# `form` tells the file reader which spellings to accept. The patterns keep a value from becoming a directive.
-Memory = Annotated[int, Meta(ge=0, extra={"form": "memory"})]
-NodeList = Annotated[str, Meta(extra={"form": "nodes"})]
-GresList = Annotated[str, Meta(extra={"form": "gres"})]
-Keywords = Annotated[str, Meta(pattern=r"\A[\w/,:.=+-]*\Z", extra={"form": "keywords"})]
-Name = Annotated[str, Meta(pattern=r"\A\w[\w.+-]*\Z")]
-Count = Annotated[int, Meta(ge=0, le=1_000_000)]
-Positive = Annotated[int, Meta(ge=1, le=4096)]
-
-# State flags under which a node takes no new job. A node that is merely powered down does take one.
-_OUT_OF_SERVICE = {"down", "drain", "drained", "draining", "fail", "future", "invalid_reg", "not_responding", "unknown"}
-_SET_ASIDE = {"maint", "maintenance", "reserved"}
-
-
-class Node(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """One node. In a file, `name` may be a range of like nodes."""
-
-    name: NodeList
-    sockets: Positive = 1
-    cores_per_socket: Positive
-    threads_per_core: Positive = 1
-    memory: Memory
-    gres: GresList = ""
-    cpus: Count = 0  # where it is not sockets x cores x threads
-    reserved_cpus: Count = 0
-    reserved_memory: Memory = 0
-    state: Keywords = ""
-    reason: str = ""
-    used_gres: GresList = ""  # what jobs hold, at the moment of discovery
-    used_cpus: Count = 0
-    used_memory: Memory = 0
-
-    @property
-    def resources(self) -> tuple[Gres, ...]:
-        return parse_gres(self.gres)
-
-    @property
-    def gpus(self) -> tuple[Gres, ...]:
-        return tuple(item for item in self.resources if item.name == GPU and item.count)
-
-    @property
-    def gpu_count(self) -> int:
-        return count_of(self.resources)
-
-    @property
-    def gpu_types(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(item.type for item in self.gpus if item.type))
-
-    @property
-    def has_affinity(self) -> bool:
-        return any(item.sockets for item in self.gpus)
-
-    @property
-    def cores(self) -> int:
-        return self.sockets * self.cores_per_socket
-
-    @property
-    def total_cpus(self) -> int:
-        return self.cpus or self.cores * self.threads_per_core
-
-    @property
-    def cpus_per_core(self) -> int:
-        return max(1, self.total_cpus // self.cores)
-
-    @property
-    def usable_cpus(self) -> int:
-        return self.total_cpus - self.reserved_cpus
-
-    @property
-    def usable_memory(self) -> int:
-        return self.memory - self.reserved_memory
-
-    @property
-    def in_service(self) -> bool:
-        return _OUT_OF_SERVICE.isdisjoint(self.state.split("+"))
-
-    @property
-    def is_reserved(self) -> bool:
-        return not _SET_ASIDE.isdisjoint(self.state.split("+"))
-
-    @property
-    def free_gpus(self) -> int:
-        """A GPU of which a job holds a share is not free either."""
-        used = parse_gres(self.used_gres)
-        shared = {index for item in used if item.name in SHARES_OF_A_GPU for index in item.indexes}
-        return max(0, self.gpu_count - count_of(used) - len(shared))
-
-    def sockets_of(self, cpu_ids: Iterable[int]) -> set[int]:
-        return {cpu // max(1, self.total_cpus // self.sockets) for cpu in cpu_ids}
-
-    def what_is_free(self) -> Node:
-        used = parse_gres(self.used_gres)
-        left = [
-            dataclasses.replace(item, count=max(0, item.count - count_of(used, item.name, item.type)))
-            for item in self.resources
-        ]
-        return replace(
-            self,
-            gres=",".join(map(str, left)),
-            reserved_cpus=self.reserved_cpus + self.used_cpus,
-            reserved_memory=self.reserved_memory + self.used_memory,
-        )
-
-    @property
-    def shape(self) -> tuple[object, ...]:
-        """Equal for nodes that any request fits equally well."""
-        return (self.sockets, self.cores, self.threads_per_core, self.usable_cpus, self.usable_memory, self.gres)
 
 
 class Defaults(Struct, frozen=True, omit_defaults=True, kw_only=True):

@@ -7,6 +7,7 @@ from enum import Enum
 
 from grescheck.model.gres import GPU, Gres, count_of
 from grescheck.model.request import Request
+from grescheck.model.states import JobState
 from grescheck.model.units import parse_count, parse_memory
 
 DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL")
@@ -36,7 +37,7 @@ class Allocation:
     """The controller's record of a job, a heterogeneous component or an array element."""
 
     job_id: int
-    state: str
+    state: JobState
     reason: str
     partition: str
     node_count: int
@@ -44,11 +45,12 @@ class Allocation:
     task_count: int | None
     tres: dict[str, str]  # allocated; empty while pending
     requested_tres: dict[str, str]
-    nodes: tuple[NodeGrant, ...]  # empty unless the job is running
+    nodes: tuple[NodeGrant, ...]  # empty unless the job is running, suspended or completing
     node_list: tuple[str, ...] = ()
     batch_host: str = ""
     het_offset: int = 0
     array_task: str = ""
+    was_suspended: bool = False
     raw: str = ""
 
     @property
@@ -103,6 +105,7 @@ class Step:
     tasks: tuple[Task, ...]
     messages: str = ""
     group: int = 0  # steps of one group ran at the same time
+    uncreated_after: int = 0  # if Slurm never created the step, the seconds that we waited for it
 
     @property
     def ran(self) -> bool:

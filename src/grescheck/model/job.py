@@ -6,10 +6,11 @@ import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
-from grescheck.errors import NoEvidence
+from grescheck.errors import Cause, NoEvidence
 from grescheck.model.cluster import Cluster, Partition
 from grescheck.model.evidence import Allocation, Evidence, NodeGrant, Outcome, Step, Task
 from grescheck.model.request import Request
+from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
 
 
@@ -30,7 +31,8 @@ class Part:
     def partition(self) -> Partition:
         found = self.cluster.partition(self.allocation.partition.split(",")[0])
         if found is None:
-            raise NoEvidence(f"job {self.allocation.job_id} is in partition {self.allocation.partition}, unknown to us")
+            problem = f"job {self.allocation.job_id} is in partition {self.allocation.partition}, unknown to us"
+            raise NoEvidence(problem, Cause.CLUSTER_CHANGED)
         return found
 
     @property
@@ -77,7 +79,7 @@ class Job:
         )
 
     @property
-    def launcher(self) -> str:
+    def launcher(self) -> Launcher:
         return self.submission.launcher
 
     @property
@@ -96,7 +98,10 @@ class Job:
     def tasks(self) -> tuple[Task, ...]:
         """The tasks of the job's own step, by rank."""
         if self.was_killed_for_memory:
-            raise NoEvidence("the site's cgroups killed the job for its memory before its tasks could report")
+            raise NoEvidence(
+                "the site's cgroups killed the job for its memory before its tasks could report",
+                Cause.KILLED_FOR_MEMORY,
+            )
         return self.parts[0].tasks
 
     @property

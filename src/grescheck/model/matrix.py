@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from grescheck.errors import UsageError
 from grescheck.model import tomlform
-from grescheck.model.cluster import Name
+from grescheck.model.forms import Name
 
 FORMAT = 1
 MAX_CELLS = 1000

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from grescheck.errors import UsageError
-from grescheck.model.cluster import Count, Memory
+from grescheck.model.forms import Count, Memory
 from grescheck.model.options import parse_options
 from grescheck.model.request import MEMORY_OPTIONS, Request
 from grescheck.model.submission import LAUNCHERS

@@ -151,7 +151,7 @@ class Request:
     def gpu_count(self) -> int | None:
         """The number of GPUs, where the options fix it whatever the placement."""
         least, most = self.node_range or (0, 1)
-        on_nodes = count_of(self.per_node) * least * (least == most)
+        on_nodes = count_of(self.per_node) * least if least == most else 0
         return count_of(self.in_total) or on_nodes or count_of(self.per_task) * (self.ntasks or 0) or None
 
     @property

@@ -9,8 +9,9 @@ from typing import Callable
 
 from grescheck.errors import NotApplicable, UsageError
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster, Node, Partition
+from grescheck.model.cluster import Cluster, Partition
 from grescheck.model.gres import count_of
+from grescheck.model.node import Node
 from grescheck.model.policy import Policy
 from grescheck.model.release import Feature
 from grescheck.model.request import MEMORY_OPTIONS, Request

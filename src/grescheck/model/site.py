@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from grescheck.errors import UsageError
 from grescheck.model import hostlist, tomlform
-from grescheck.model.cluster import Cluster, Name, NodeList
+from grescheck.model.cluster import Cluster
+from grescheck.model.forms import Name, NodeList
 from grescheck.model.options import parse_components
 from grescheck.model.policy import Options, Policy, words_of
 from grescheck.model.request import Request

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from grescheck.model.request import Request, spelling
+from grescheck.model.states import Launcher
 
-LAUNCHERS = ("srun", "sbatch", "salloc")
-_VARIABLE_PREFIX = {"srun": "SLURM", "sbatch": "SBATCH", "salloc": "SALLOC"}
+LAUNCHERS = tuple(Launcher)
+_VARIABLE_PREFIX = {Launcher.SRUN: "SLURM", Launcher.SBATCH: "SBATCH", Launcher.SALLOC: "SALLOC"}
 
 
 @dataclass(frozen=True)
 class Submission:
     components: tuple[Request, ...] = (Request(),)  # the command line
-    launcher: str = "srun"
+    launcher: Launcher = Launcher.SRUN
     directives: tuple[Request, ...] = ()  # #SBATCH lines, by component
     environment: Request = Request()  # noqa: RUF009  (frozen)
     steps: tuple[tuple[Request, ...], ...] = ()  # after the job's own step; those of one group run at the same time
@@ -27,6 +28,9 @@ class Submission:
     payload: str = ""  # shell code that each task runs on its GPU
     payload_timeout: int = 0  # seconds
     site_packs_steps: bool = False  # CR_Pack_Nodes, which the script's steps must supersede to reach every node
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "launcher", Launcher(self.launcher))  # a check may give it as text
 
     def but(self, **changes: Any) -> Submission:
         return dataclasses.replace(self, **changes)

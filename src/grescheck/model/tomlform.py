@@ -29,7 +29,9 @@ def decode(text: str, into: type[T], source: str, newest_format: int) -> T:
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = "; the file has a no-break space or a typographic quote" * bool(re.search("[\xa0\u2018-\u201d]", text))
+        hint = (
+            "; the file has a no-break space or a typographic quote" if re.search("[\xa0\u2018-\u201d]", text) else ""
+        )
         raise UsageError(f"{source}: not valid TOML: {error}{hint}") from error
     try:
         for key in [key for key in table if _canonical(key) == "format"]:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Callable
 import pytest
 
 from grescheck.errors import GrescheckError
-from grescheck.jobs.pool import Work
-from grescheck.jobs.sizing import JOB_MINUTES, minutes_of
-from grescheck.jobs.target import Target
+from grescheck.jobs.safety import JOB_MINUTES, minutes_of
+from grescheck.jobs.work import Work
 from grescheck.plugin.planning import Plan, most_gpus
 from grescheck.plugin.recorder import Recorder
 from grescheck.results import text
 from grescheck.results.record import Result, Run, Verdict
+from grescheck.target.base import Target
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
@@ -39,7 +39,8 @@ def wait_showing(future: futures.Future[Work], progress: Callable[[], str], log:
                 logged = time.monotonic()
     finally:
         with contextlib.suppress(OSError):
-            print("\x1b[K" * shown, end="", flush=shown)
+            if shown:
+                print("\x1b[K", end="", flush=True)
     return future.result()
 
 
@@ -64,15 +65,16 @@ class Console:
         for item, plan in plans.items():
             if plan.submission or plan.action:
                 name = str(plan.submission) if plan.submission else f"{item.name}: up to {plan.own_jobs} jobs"
-                minutes = minutes_of(plan.submission, target) if plan.submission else JOB_MINUTES
+                minutes = minutes_of(plan.submission, target.scope) if plan.submission else JOB_MINUTES
                 rows[name] = (plan.own_jobs or 1, most_gpus(plan, target.scope) * minutes)
         self.line("GPU-minutes  job")
         for name, (_, gpu_minutes) in rows.items():
             self.line(f"{gpu_minutes:11,}  {name}")
         rounds = self._config.option.repeat
         jobs, total = (rounds * sum(row[at] for row in rows.values()) for at in (0, 1))
+        in_rounds = f" in {rounds} rounds" if rounds > 1 else ""
         self.line(
-            f"plan: {jobs:,} jobs{f' in {rounds} rounds' * (rounds > 1)}, {target.max_jobs} at a time, at most "
+            f"plan: {jobs:,} jobs{in_rounds}, {target.max_jobs} at a time, at most "
             f"{total:,} GPU-minutes if each reached its time limit"
         )
         self.line(

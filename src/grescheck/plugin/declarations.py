@@ -13,9 +13,10 @@ from grescheck.model.job import Job
 from grescheck.model.release import Feature
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
+from grescheck.model.states import Launcher
 from grescheck.model.submission import LAUNCHERS, Submission
-from grescheck.results.verdicts import BrokenClaims
-from grescheck.rules.registry import RULES, Claim
+from grescheck.rules.claims import BrokenClaims, Claim
+from grescheck.rules.registry import RULES
 
 Check = TypeVar("Check", bound=Callable[..., None])
 Case = Union[Request, Submission, Callable[[Scope], Union[Request, Submission]]]
@@ -45,7 +46,7 @@ class Need:
 
 @dataclass(frozen=True)
 class LaunchedCase:
-    launcher: str
+    launcher: Launcher
     case: Case
 
 
@@ -67,7 +68,11 @@ def expects(outcome: str) -> pytest.MarkDecorator:
 def cases(*, launchers: Sequence[str] = LAUNCHERS, smoke: Sequence[str] = (), **named: Case) -> pytest.MarkDecorator:
     """Runs the check once for each launcher and case, with that job as `job`."""
     parameters = [
-        pytest.param(LaunchedCase(launcher, case), id=f"{launcher}-{name}", marks=[pytest.mark.smoke] * (name in smoke))
+        pytest.param(
+            LaunchedCase(Launcher(launcher), case),
+            id=f"{launcher}-{name}",
+            marks=pytest.mark.smoke if name in smoke else (),
+        )
         for name, case in named.items()
         for launcher in launchers
     ]
@@ -77,8 +82,10 @@ def cases(*, launchers: Sequence[str] = LAUNCHERS, smoke: Sequence[str] = (), **
 def scenario(*, jobs: int, launchers: Sequence[str] = LAUNCHERS) -> Callable[[Check], Check]:
     """The check's body runs in the pool, and sends at most that many jobs through `bench`."""
 
+    names = [Launcher(launcher).value for launcher in launchers]
+
     def decorate(check: Check) -> Check:
-        for mark in (pytest.mark.scenario(jobs), pytest.mark.parametrize("bench", launchers, indirect=True)):
+        for mark in (pytest.mark.scenario(jobs), pytest.mark.parametrize("bench", names, indirect=True)):
             mark(check)
         return check
 

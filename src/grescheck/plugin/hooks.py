@@ -12,21 +12,21 @@ import pytest
 
 from grescheck.arguments import add_run_options
 from grescheck.errors import GrescheckError
-from grescheck.jobs.bench import Bench
-from grescheck.jobs.interrupts import interruptible
-from grescheck.jobs.sweep import Sweep
-from grescheck.jobs.target import target_from
 from grescheck.model.cluster import Cluster
 from grescheck.model.job import Job
 from grescheck.model.scope import Scope
 from grescheck.model.site import Site
+from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
-from grescheck.plugin import selection
-from grescheck.plugin.conductor import Conductor
+from grescheck.plugin import selection, site_checks
 from grescheck.plugin.declarations import MARKERS, LaunchedCase
 from grescheck.plugin.reports import STATUS
+from grescheck.plugin.session import Session
+from grescheck.signals import interruptible
+from grescheck.target.choice import target_from
+from grescheck.workflows.sweep import Sweep
 
-_CONDUCTOR = pytest.StashKey[Conductor]()
+_SESSION = pytest.StashKey[Session]()
 _ONLY_PRINT = ("help", "markers", "showfixtures", "show_fixtures_per_test", "cacheshow")
 
 
@@ -58,8 +58,8 @@ def pytest_configure(config: pytest.Config) -> None:
         stack.enter_context(interruptible())
         config.add_cleanup(stack.close)
         with _as_usage_error():
-            config.stash[_CONDUCTOR] = Conductor(config, target_from(config.option))
-        config.pluginmanager.register(config.stash[_CONDUCTOR], "grescheck-conductor")
+            config.stash[_SESSION] = Session(config, target_from(config.option))
+        config.pluginmanager.register(config.stash[_SESSION], "grescheck-session")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -69,17 +69,17 @@ def pytest_sessionstart() -> Generator[None, None, None]:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    conductor = metafunc.config.stash.get(_CONDUCTOR, None)
+    session = metafunc.config.stash.get(_SESSION, None)
     if "swept_node" in metafunc.fixturenames:
-        wanted = conductor and selection.sweep_is_wanted(metafunc.config)
+        wanted = session and selection.sweep_is_wanted(metafunc.config)
         with contextlib.suppress(GrescheckError):  # the run then ends with that error
-            names = list(selection.nodes_to_sweep(conductor.target)) if conductor and wanted else []
+            names = list(selection.nodes_to_sweep(session.target)) if session and wanted else []
             return metafunc.parametrize("swept_node", names)
         metafunc.parametrize("swept_node", [])
     if metafunc.definition.get_closest_marker("typical_requests"):
-        site = conductor and (conductor.target.options.site or conductor.target.layout)
+        site = session and (session.target.options.site or session.target.layout)
         typical = {
-            f"{launcher}-{each.name}": LaunchedCase(launcher, Submission(each.components))
+            f"{launcher}-{each.name}": LaunchedCase(Launcher(launcher), Submission(each.components))
             for each in (site.requests if site else ())
             for launcher in each.launchers
         }
@@ -88,15 +88,28 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    if ours := session.config.stash.get(_SESSION, None):
+        session.config.args += map(str, ours.site_checks)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
     """pytest leaves a file from outside the suite out of its checks' ids, so that two files' checks would merge."""
+    session = parent.config.stash.get(_SESSION, None)
+    if session and (file_id := site_checks.check_file_id(module_path, session.site_checks)):
+        return pytest.Module.from_parent(parent, path=module_path, nodeid=file_id)
     if module_path.is_relative_to(parent.config.rootpath) or not parent.session.isinitpath(module_path):
         return None
     return pytest.Module.from_parent(parent, path=module_path, nodeid=module_path.name)
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config, items: list[pytest.Item]) -> None:
+    if (ours := config.stash.get(_SESSION, None)) and not (session.testsfailed or getattr(config.option, "lf", False)):
+        for root in ours.site_checks:
+            if not any(item.path.is_relative_to(root) for item in items):
+                raise pytest.UsageError(f"--checks: {root} has no checks; pytest looks for test_* in files test_*.py")
     wanted = selection.asked_for(items, config)
     config.hook.pytest_deselected(items=list(set(items) - set(wanted)))  # or pytest counts them as selected
     items[:] = wanted
@@ -136,19 +149,18 @@ def _as_usage_error() -> Iterator[None]:
 @pytest.fixture
 def job(pytestconfig: pytest.Config) -> Job:
     """The job of this check's case: its request, allocation and tasks."""
-    return pytestconfig.stash[_CONDUCTOR].work.jobs[0]
+    return pytestconfig.stash[_SESSION].work.jobs[0]
 
 
 @pytest.fixture
-def bench(pytestconfig: pytest.Config) -> Bench | None:
-    """What a scenario sends its jobs through."""
-    return pytestconfig.stash[_CONDUCTOR].work.bench
+def bench() -> None:
+    """What a scenario sends its jobs through. The pool passes it, since the check's body runs there."""
 
 
 @pytest.fixture
 def scope(pytestconfig: pytest.Config) -> Scope:
     """The partition and nodes that the run may use."""
-    return pytestconfig.stash[_CONDUCTOR].target.scope
+    return pytestconfig.stash[_SESSION].target.scope
 
 
 @pytest.fixture
@@ -160,10 +172,10 @@ def cluster(scope: Scope) -> Cluster:
 @pytest.fixture
 def site(pytestconfig: pytest.Config) -> Site | None:
     """What --site declares."""
-    return pytestconfig.stash[_CONDUCTOR].target.options.site
+    return pytestconfig.stash[_SESSION].target.options.site
 
 
 @pytest.fixture
 def sweep(pytestconfig: pytest.Config) -> Sweep:
     """What the sweep does on each node."""
-    return pytestconfig.stash[_CONDUCTOR].sweep
+    return pytestconfig.stash[_SESSION].sweep

@@ -12,22 +12,22 @@ import pytest
 from msgspec.structs import replace
 
 from grescheck.errors import NoEvidence, NotApplicable
-from grescheck.jobs.sweep import Sweep, submissions_for
 from grescheck.model.cluster import Cluster
 from grescheck.model.scope import Scope
+from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission, as_submission
 from grescheck.model.units import parse_indexes
 from grescheck.plugin.declarations import CONS_TRES, EITHER, REFUSAL, RUN, WHOLE_CLUSTER, LaunchedCase
-from grescheck.results.verdicts import BrokenClaims
 from grescheck.rules.admission import COMPONENTS_MAY_NEVER_START, Decision, admit
-from grescheck.rules.registry import Claim
+from grescheck.rules.claims import BrokenClaims, Code, claim
+from grescheck.workflows.sweep import Sweep, submissions_for
 
 
 @dataclass(frozen=True)
 class Plan:
     submission: Submission | None = None
     action: Callable[..., object] | None = None  # a check's whole body, which runs in the pool
-    launcher: str = "srun"
+    launcher: Launcher = Launcher.SRUN
     own_jobs: int = 0  # the most that a scenario sends
     obstacle: BaseException | None = None
 
@@ -48,7 +48,7 @@ def plan(item: pytest.Item, scope: Scope, declared: Scope | None, sweep: Sweep) 
         try:
             if declared:
                 _plan(item, declared, sweep)
-                return Plan(obstacle=BrokenClaims([Claim(False, "what the site file declares is there", str(reason))]))
+                return Plan(obstacle=BrokenClaims([claim(Code.DECLARED_FEATURE, False, None, str(reason))]))
         except NotApplicable:
             pass
         return Plan(obstacle=reason)
@@ -78,7 +78,11 @@ def _plan(item: pytest.Item, scope: Scope, sweep: Sweep) -> Plan:
         WHOLE_CLUSTER.require(scope)
         _require_launcher(given["bench"], scope)
         marker = item.get_closest_marker("scenario")
-        return Plan(action=_body(item, scope, sweep), launcher=given["bench"], own_jobs=marker.args[0] if marker else 1)
+        return Plan(
+            action=_body(item, scope, sweep),
+            launcher=Launcher(given["bench"]),
+            own_jobs=marker.args[0] if marker else 1,
+        )
     if "swept_node" in given:
         CONS_TRES.require(scope)
         return Plan(submissions_for(scope, given["swept_node"], sweep)[0], _body(item, scope, sweep))
@@ -142,5 +146,6 @@ def most_gpus(plan: Plan, scope: Scope) -> int:
         nodes = (request.node_range or (0, request.ntasks or request.gpu_count or 1))[1]
         whole = request.exclusive or scope.partition.over_subscribe == "exclusive"
         gpus = min(request.gpu_count, nodes * widest) if request.gpu_count and not whole else nodes * widest
-        total += gpus * bool(whole or request.all_gres or request.wants_gpus) * len(parse_indexes(request.array or "0"))
+        if whole or request.all_gres or request.wants_gpus:
+            total += gpus * len(parse_indexes(request.array or "0"))
     return total

@@ -10,15 +10,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from grescheck import __version__
-from grescheck.errors import ExitCode, UsageError
-from grescheck.jobs.bench import Bench
-from grescheck.jobs.target import Target
+from grescheck.errors import Cause, ExitCode, UsageError
+from grescheck.jobs.work import Work
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster, Node
+from grescheck.model.cluster import Cluster
+from grescheck.model.node import Node
 from grescheck.results import folder
 from grescheck.results.record import NodeCoverage, Result, Run, Verdict
 from grescheck.results.text import PARTIAL_SWEEP, short_id
 from grescheck.results.verdicts import Assessor
+from grescheck.target.base import Target
 
 _SAVE_EVERY = 15  # seconds; what has finished survives a KILL
 
@@ -29,7 +30,11 @@ class Recorder:
         self._began = self._saved = time.monotonic()
         started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
         self.run = Run(
-            grescheck=__version__, started=started, target=target.label, sandbox=target.is_sandbox, selection=selection
+            grescheck=__version__,
+            started=started,
+            target=target.label,
+            sandbox=not target.is_shared,
+            selection=selection,
         )
         self.run.notes += target.notes
         today = datetime.date.today()
@@ -56,20 +61,20 @@ class Recorder:
         """A narrowed sweep must not read as a whole one."""
         left_out = [node.name for node in cluster.nodes if node.gpu_count and node.name not in self._coverage]
         if self._coverage and left_out:
-            self.run.notes.append(f"{PARTIAL_SWEEP}: the selection leaves out {hostlist.fold(left_out)}")
+            self._note_partial(f"the selection leaves out {hostlist.fold(left_out)}")
         elif left_out and self._target.options.site:
             self.run.notes.append("no GPU was swept: the selection leaves out the sweep")
         if self._coverage and (hidden := self._target.scope.cluster.hidden_nodes - self._coverage.keys()):
-            self.run.notes.append(f"{PARTIAL_SWEEP}: Slurm hides {hostlist.fold(hidden)}, which may have GPUs")
+            self._note_partial(f"Slurm hides {hostlist.fold(hidden)}, which may have GPUs")
 
-    def add(self, result: Result, bench: Bench | None = None, swept_node: str = "") -> None:
+    def add(self, result: Result, work: Work, swept_node: str = "") -> None:
         self._rounds[result.id].append(result)
         if result.verdict is Verdict.PASS and result.reason and len(self._rounds[result.id]) == 1:
             self.run.notes.append(f"{short_id(result.id)} was {result.reason}")
         if swept_node:
-            self._cover(swept_node, result, bench)
+            self._cover(swept_node, result, work)
         try:
-            folder.save(self.folder, bench.logs if bench else {})
+            folder.save(self.folder, work.logs)
             if time.monotonic() - self._saved > _SAVE_EVERY:
                 self._update()
                 folder.save_record(self.folder, self.run)
@@ -96,6 +101,10 @@ class Recorder:
         else:
             run.exit_code = ExitCode.OK.value
 
+    def _note_partial(self, why: str) -> None:
+        self.run.sweep_is_partial = True
+        self.run.notes.append(f"{PARTIAL_SWEEP}: {why}")
+
     def _update(self) -> None:
         run = self.run
         run.target, run.seconds = self._target.label, round(time.monotonic() - self._began, 1)
@@ -104,12 +113,11 @@ class Recorder:
         run.excuses = list(self._assessor.excuses.values())
         run.coverage = list(self._coverage.values())
 
-    def _cover(self, name: str, result: Result, bench: Bench | None) -> None:
-        proven, failed = (
-            sorted(set(each.get(name, ()))) for each in ((bench.gpus_proven, bench.gpus_failed) if bench else ({}, {}))
-        )
-        note = result.reason
-        if result.verdict is Verdict.FAIL and not failed:
+    def _cover(self, name: str, result: Result, work: Work) -> None:
+        proven, failed, note = sorted(set(work.gpus_proven)), sorted(set(work.gpus_failed)), result.reason
+        if result.cause == Cause.CONTROLLER_RESTARTED:
+            proven, failed = [], []
+        elif result.verdict is Verdict.FAIL and not failed:
             proven, note = [], f"its job broke {result.findings[0].rule}: {result.findings[0].actual}"
         earlier = self._coverage[name]
         if name not in self._covered or len(proven) < len(earlier.proven):

@@ -10,8 +10,7 @@ import pytest
 from grescheck.errors import GrescheckError, NotApplicable
 from grescheck.results.record import Result, Verdict
 from grescheck.results.text import describe, printable
-from grescheck.results.verdicts import BrokenClaims
-from grescheck.rules.registry import Claim
+from grescheck.rules.claims import BrokenClaims, Claim
 
 STATUS = {
     Verdict.FAIL: ("failed", "F", "FAILED"),

@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
 from grescheck.errors import UsageError
 from grescheck.files import suite_folder
-from grescheck.jobs.target import Target
 from grescheck.model import hostlist
-from grescheck.model.cluster import Node
+from grescheck.model.node import Node
 from grescheck.results.record import INVENTORY_FILE, SWEEP_FILE
+from grescheck.target.base import Target
 
 
 def asked_for(items: list[pytest.Item], config: pytest.Config) -> list[pytest.Item]:
@@ -92,6 +93,7 @@ def description(config: pytest.Config) -> dict[str, str]:
         "-k": option.keyword,
         "-m": option.markexpr,
         "paths": " ".join(paths),
+        "--checks": " ".join(Path(each).name for each in option.checks or ()),
         "--deselect": " ".join(option.deselect or ()),
         "--ignore": " ".join([*(option.ignore or ()), *(option.ignore_glob or ())]),
         "--lf": getattr(option, "lf", False),

@@ -1,4 +1,7 @@
-"""What a job came to, in terms that are the same for any like nodes and any legal split."""
+"""What a job came to, in terms that are the same for any like nodes and any legal split.
+
+Users' baselines hold these strings, and `compare` matches them exactly. They are a format: never reword one.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,15 @@ from grescheck.model.evidence import Step
 from grescheck.model.gres import count_of
 from grescheck.model.job import Job, Part
 from grescheck.model.units import round_up
-from grescheck.rules.room import cpus_per_gpu, memory_defaults
+from grescheck.rules.capacity import cpus_per_gpu, memory_defaults
 
-FATAL = " (fatal)"  # shown, but only the wording of a refusal
+FATAL = " (fatal)"  # shown, but not compared: it tells only how Slurm worded a refusal
 
 
 def behaviour_of(job: Job) -> dict[str, str]:
-    behaviour = {"outcome": job.evidence.outcome.value + FATAL * ("fatal:" in job.evidence.messages and job.refused)}
+    behaviour = {"outcome": job.evidence.outcome.value}
+    if job.refused and "fatal:" in job.evidence.messages:
+        behaviour["outcome"] += FATAL
     for at, part in enumerate(job.parts):
         prefix = f"part {at}: " if len(job.parts) > 1 else ""
         described = _granted(part) if part.nodes else {}
@@ -85,11 +90,11 @@ def _seen(part: Part) -> str:
 
 def _step(step: Step) -> str:
     if step.ran:
-        cpus = f" and {_each(task.number('SLURM_CPUS_ON_NODE') or 0 for task in step.tasks)} CPU(s)" * bool(
-            step.request.cpus_per_gpu
-        )
+        cpus = ""
+        if step.request.cpus_per_gpu:
+            cpus = f" and {_each(task.number('SLURM_CPUS_ON_NODE') or 0 for task in step.tasks)} CPU(s)"
         return f"{len(step.tasks)} task(s), each seeing {_each(len(task.devices) for task in step.tasks)} GPU(s){cpus}"
-    return "cannot start" + FATAL * ("fatal:" in step.messages)
+    return f"cannot start{FATAL}" if "fatal:" in step.messages else "cannot start"
 
 
 def _each(values: Iterable[int | Fraction]) -> str:

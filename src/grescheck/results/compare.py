@@ -13,6 +13,7 @@ from grescheck.errors import ExitCode
 from grescheck.model.cluster import Cluster
 from grescheck.results.behaviour import FATAL
 from grescheck.results.record import INVENTORY_FILE, SWEEP_FILE, Excuse, Finding, Result, Run, Verdict
+from grescheck.results.released_wording import code_and_subject
 from grescheck.rules.registry import OWN_ASSERTION
 
 
@@ -126,7 +127,7 @@ def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, 
 def _what_broke(check_id: str, finding: Finding) -> tuple[str, ...]:
     """Most checks may land on any node. In the inventory and the sweep, a further node or GPU is a further fault."""
     is_particular = finding.rule == OWN_ASSERTION and check_id.startswith((INVENTORY_FILE, SWEEP_FILE))
-    return (finding.rule, finding.node, finding.expected) if is_particular else (finding.rule,)
+    return (finding.rule, finding.node, *code_and_subject(finding)) if is_particular else (finding.rule,)
 
 
 def _with_lost_gpus(changes: list[Change], old: Run, new: Run) -> Iterator[Change]:

@@ -43,7 +43,9 @@ def junit(runs: Mapping[str, Run]) -> bytes:
         )
         for result, tag in zip(results, tags):
             file, _, check = result.id.rpartition("::")
-            group = ".".join([name] * (len(runs) > 1) + [file.removesuffix(".py").replace("/", ".")])
+            group = file.removesuffix(".py").replace("/", ".")
+            if len(runs) > 1:
+                group = f"{name}.{group}"
             case = ElementTree.SubElement(suite, "testcase", classname=printable(group), name=printable(check))
             if tag:
                 message = result.reason or "; ".join(dict.fromkeys(finding.promise for finding in result.findings))

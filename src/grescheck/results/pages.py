@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import re
+from pathlib import Path
 
 import jinja2
 import msgspec
@@ -40,10 +42,17 @@ def _render(template: str, **values: object) -> str:
     return text.printable(_environment().get_template(template).render(text=text, **values))
 
 
+def _compiled_templates() -> jinja2.BytecodeCache | None:
+    """Beside Python's own bytecode. Compiling the report takes longer than rendering it."""
+    folder = Path(__file__).with_name("__pycache__")
+    return jinja2.FileSystemBytecodeCache(str(folder)) if os.access(folder, os.W_OK) else None
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
+        bytecode_cache=_compiled_templates(),
         autoescape=jinja2.select_autoescape(["html"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from enum import Enum
 from pathlib import Path
-from typing import Optional
+from typing import Optional, Union
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from grescheck.errors import ExitCode, UsageError
 from grescheck.model.cluster import Cluster
@@ -40,6 +40,9 @@ class Finding(Struct, frozen=True, omit_defaults=True, kw_only=True):
     node: str = ""
     job_id: int = 0
     excused_by: str = ""  # the id of an Excuse
+    code: str = ""  # what kind of claim it was; programs read this, since the prose may change
+    subject: str = ""  # which GPU, setting or partition, where a node can have several such findings
+    said: str = ""  # Slurm's own words
 
 
 class Excuse(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -66,6 +69,7 @@ class Result(Struct, frozen=True, omit_defaults=True, kw_only=True):
     promise: str = ""
     source: str = ""
     reason: str = ""
+    cause: str = ""  # why it is inconclusive, for programs
     findings: tuple[Finding, ...] = ()
     jobs: tuple[JobRecord, ...] = ()
     is_our_error: bool = False
@@ -100,6 +104,7 @@ class Run(Struct, kw_only=True):
     results: list[Result] = field(default_factory=list)
     excuses: list[Excuse] = field(default_factory=list)
     coverage: list[NodeCoverage] = field(default_factory=list)
+    sweep_is_partial: Union[bool, UnsetType] = UNSET
 
     def counts(self) -> Counter[Verdict]:
         return Counter(result.verdict for result in self.results)

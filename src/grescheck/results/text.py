@@ -72,8 +72,8 @@ def describe(result: Result) -> str:
 
 
 def finding_lines(finding: Finding) -> list[str]:
-    where = [f"node {finding.node}"] * bool(finding.node) + [f"job {finding.job_id}"] * bool(finding.job_id)
-    where += [f"known as {finding.excused_by}"] * bool(finding.excused_by)
+    details = {"node": finding.node, "job": finding.job_id, "known as": finding.excused_by}
+    where = [f"{name} {value}" for name, value in details.items() if value]
     actual = finding.actual.replace("\n", "\n" + " " * 12)
     return [f"  expected: {finding.expected}", f"  actual:   {actual}" + (f"  ({', '.join(where)})" if where else "")]
 
@@ -102,17 +102,23 @@ def causes(results: Iterable[Result]) -> list[Cause]:
 
 
 def by_reason(results: Iterable[Result], verdict: Verdict) -> dict[str, list[Result]]:
+    """The commonest first. Inconclusive checks of one cause go together if they differ only in numbers, such as ids."""
     grouped = defaultdict(list)
     for result in (result for result in results if result.verdict is verdict):
-        grouped[re.sub(r"\b([Jj]ob|StepId=) ?\d+", r"\1 N", result.reason)].append(result)
-    return dict(sorted(grouped.items(), key=lambda entry: -len(entry[1])))
+        grouped[result.cause, re.sub(r"\d+", "", result.reason) if result.cause else result.reason].append(result)
+    labelled = {}
+    for members in sorted(grouped.values(), key=len, reverse=True):
+        are_equal = len({member.reason for member in members}) == 1
+        labelled[members[0].reason if are_equal else f"for example, {members[0].reason}"] = members
+    return labelled
 
 
 def coverage_line(run: Run) -> str:
-    coverage, is_partial = run.coverage, any(note.startswith(PARTIAL_SWEEP) for note in run.notes)
+    coverage = run.coverage
     proven, gpus = sum(len(node.proven) for node in coverage), sum(node.gpus for node in coverage)
     nodes = f"{sum(node.is_complete for node in coverage):,} of {len(coverage):,} nodes"
-    return f"{proven:,} of {gpus:,} GPUs on {nodes}" + f" ({PARTIAL_SWEEP})" * is_partial
+    line = f"{proven:,} of {gpus:,} GPUs on {nodes}"
+    return f"{line} ({PARTIAL_SWEEP})" if run.sweep_is_partial else line
 
 
 def coverage_gaps(coverage: Iterable[NodeCoverage]) -> dict[str, str]:
@@ -144,8 +150,10 @@ def summary(run: Run) -> list[str]:
         lines += [
             f"{verdict.value}: {len(members)} x {reason[:400]}" for reason, members in list(reasons.items())[:most]
         ]
-        lines += [f"{verdict.value}: {len(reasons) - most} more reasons, in report.html"] * (len(reasons) > most)
+        if len(reasons) > most:
+            lines.append(f"{verdict.value}: {len(reasons) - most} more reasons, in report.html")
     if run.coverage:
-        lines.append(f"sweep{' with the payload' * ('--payload' in run.selection)}: {coverage_line(run)}")
+        title = "sweep with the payload" if "--payload" in run.selection else "sweep"
+        lines.append(f"{title}: {coverage_line(run)}")
         lines += [f"  {nodes}: {why}" for why, nodes in coverage_gaps(run.coverage).items()]
     return list(map(printable, lines))

@@ -1,47 +1,51 @@
-"""Turns jobs and a check's outcome into a result: rules first, then known defects and waivers."""
+"""Turns a check's work and outcome into a result: rules first, then known defects and waivers."""
 
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Callable
 
 from msgspec.structs import replace
 
+from grescheck.defects.entries import Defect, explaining
+from grescheck.defects.shipped import known_defects
 from grescheck.errors import NoEvidence, NotApplicable
+from grescheck.jobs.work import Work
 from grescheck.model.job import Job
 from grescheck.model.site import Waiver
 from grescheck.results.behaviour import behaviour_of
 from grescheck.results.record import Excuse, Finding, JobRecord, Result, Verdict
-from grescheck.rules.defects import Defect, explaining
-from grescheck.rules.judge import judge
-from grescheck.rules.registry import OWN_ASSERTION, Claim, listed
+from grescheck.rules.claims import BrokenClaims, Claim
+from grescheck.rules.judge import Violation, judge
+from grescheck.rules.registry import OWN_ASSERTION
+from grescheck.rules.wording import actual_in_words, expected_in_words, listed
 from grescheck.slurm.reproducer import reproducer
-
-
-class BrokenClaims(AssertionError):
-    """Several failures of one check, each with its node."""
-
-    def __init__(self, claims: Sequence[Claim], untested: str = "") -> None:
-        super().__init__("\n".join(f"{claim.node}: expected {claim.expected}, but {claim.actual}" for claim in claims))
-        self.claims = claims
-        self.untested = untested  # what the check could not try, which no waiver makes up for
 
 
 @dataclass
 class Assessor:
-    defects: Sequence[Defect]
     waivers: Sequence[Waiver] = ()
     strict: bool = False
-    sandbox_command: str = ""  # what goes before a reproducer
+    command_prefix: str = ""  # what goes before a reproducer
+    defects: Callable[[], Sequence[Defect]] = known_defects  # most short runs never need to read them
     excuses: dict[str, Excuse] = field(default_factory=dict)  # those used so far
 
-    def assess(self, blank: Result, jobs: Sequence[Job], error: BaseException | None = None) -> Result:
-        """`blank` names the check; `error` is what it raised."""
+    def assess(self, blank: Result, work: Work) -> Result:
+        """`blank` names the check. Every command gets its verdicts here."""
+        result = self._as_it_seems(blank, work)
+        if result.verdict is Verdict.FAIL and (doubt := work.doubt()):
+            return _in_doubt(result, doubt)
+        return result
+
+    def _as_it_seems(self, blank: Result, work: Work) -> Result:
+        jobs, error = work.jobs, work.error
         try:
-            findings = [finding for job in jobs for finding in self._broken_rules(blank.id, job)]
+            violations = [*(each for job in jobs for each in judge(job).violations), *work.violations]
+            findings = [self._finding(blank.id, violation) for violation in violations]
         except NoEvidence as unjudged:
-            findings, error, jobs = [], unjudged, ()
+            findings, error, jobs = [], unjudged, []
         if isinstance(error, AssertionError):
             findings += self._own_findings(blank, jobs, error, findings)
             error = NoEvidence(error.untested) if isinstance(error, BrokenClaims) and error.untested else error
@@ -50,6 +54,7 @@ class Assessor:
             verdict = Verdict.FAIL
         elif isinstance(error, NoEvidence):
             verdict, reason = Verdict.INCONCLUSIVE, str(error)
+            blank = replace(blank, cause=error.cause.value)
         elif error and not isinstance(error, (AssertionError, NotApplicable)):
             verdict, reason = Verdict.INCONCLUSIVE, f"{type(error).__name__}: {error}"
             blank = replace(blank, is_our_error=True)
@@ -64,44 +69,28 @@ class Assessor:
         records = tuple(self._record(job, with_raw=verdict is not Verdict.PASS) for job in jobs)
         return replace(blank, verdict=verdict, reason=reason, findings=tuple(dict.fromkeys(findings)), jobs=records)
 
-    def _broken_rules(self, check_id: str, job: Job) -> Iterable[Finding]:
-        for violation in judge(job).violations:
-            rule, claim = violation.rule, violation.claim
-            part = violation.part or next(iter(job.parts), None)
-            on_one_node = part and len(part.allocation.node_list) == 1 and len(job.parts) == 1
-            finding = Finding(
-                rule=rule.id,
-                promise=rule.promise,
-                source=rule.source,
-                expected=claim.expected,
-                actual=claim.actual,
-                node=claim.node or (part.allocation.node_list[0] if part and on_one_node else ""),
-                job_id=part.allocation.job_id if part else 0,
-            )
-            defect = explaining(self.defects, violation)
-            yield replace(finding, excused_by=self._known(defect) if defect else self._waived(check_id, finding))
+    def _finding(self, check_id: str, violation: Violation) -> Finding:
+        rule, subject = violation.rule, violation.subject
+        finding = _finding_of(violation.claim, rule.id, rule.promise, rule.source)
+        if isinstance(subject, Job) and subject.parts:
+            record = (violation.part or subject.parts[0]).allocation
+            finding = replace(finding, node=finding.node or _only_node(subject), job_id=record.job_id)
+        defect = explaining(self.defects(), violation)
+        return replace(finding, excused_by=self._known(defect) if defect else self._waived(check_id, finding))
 
     def _own_findings(
         self, blank: Result, jobs: Sequence[Job], error: AssertionError, broken: list[Finding]
     ) -> list[Finding]:
         claims = error.claims if isinstance(error, BrokenClaims) else [Claim(False, "its assertion holds", str(error))]
-        record = jobs[-1].allocation if jobs and jobs[-1].parts else None
-        only_node = record.node_list[0] if record and len(record.node_list) == len(jobs[-1].parts) == 1 else ""
         # A defect that broke a rule also excuses the assertion, if its entry names the check.
         function = blank.id.rpartition("::")[2].partition("[")[0]
-        naming = {defect.id for defect in self.defects if function in defect.checks}
+        naming = {defect.id for defect in self.defects() if function in defect.checks}
         inherited = next((each.excused_by for each in broken if each.excused_by in naming), "")
         findings = []
         for claim in claims:
-            finding = Finding(
-                rule=OWN_ASSERTION,
-                promise=blank.promise,
-                source=blank.source,
-                expected=claim.expected,
-                actual=claim.actual,
-                node=claim.node or only_node,
-                job_id=record.job_id if record else 0,
-            )
+            finding = _finding_of(claim, OWN_ASSERTION, blank.promise, blank.source)
+            if jobs and jobs[-1].parts:
+                finding = replace(finding, node=claim.node or _only_node(jobs[-1]), job_id=jobs[-1].allocation.job_id)
             findings.append(replace(finding, excused_by=inherited or self._waived(blank.id, finding)))
         return findings
 
@@ -122,7 +111,7 @@ class Assessor:
     def _record(self, job: Job, with_raw: bool) -> JobRecord:
         return JobRecord(
             request=str(job.submission),
-            reproducer=self.sandbox_command + reproducer(job.submission),
+            reproducer=self.command_prefix + reproducer(job.submission),
             behaviour=behaviour_of(job),
             job_ids=tuple(each.job_id for each in job.evidence.allocations),
             payload=bool(job.submission.payload),
@@ -130,14 +119,32 @@ class Assessor:
         )
 
 
-def in_doubt(failure: Result, cause: str) -> Result:
+def _finding_of(claim: Claim, rule_id: str, promise: str, source: str) -> Finding:
+    return Finding(
+        rule=rule_id,
+        promise=promise,
+        source=source,
+        expected=expected_in_words(claim),
+        actual=actual_in_words(claim),
+        node=claim.node,
+        code=claim.code.value,
+        subject=str(claim.about.get("subject", "")),
+        said=claim.said,
+    )
+
+
+def _only_node(job: Job) -> str:
+    return job.allocation.node_list[0] if len(job.parts) == len(job.allocation.node_list) == 1 else ""
+
+
+def _in_doubt(failure: Result, doubt: NoEvidence) -> Result:
     """A failure that something other than the arithmetic may have caused."""
     seen = "; ".join(
-        f"expected {each.expected}, got {each.actual}" + f" on {each.node}" * bool(each.node)
+        f"expected {each.expected}, got {each.actual}" + (f" on {each.node}" if each.node else "")
         for each in failure.findings
     )
-    reason = f"{cause}, which can explain this; run it again: {seen}"
-    return replace(failure, verdict=Verdict.INCONCLUSIVE, reason=reason, findings=())
+    reason = f"{doubt}, which can explain this; run it again: {seen}"
+    return replace(failure, verdict=Verdict.INCONCLUSIVE, reason=reason, cause=doubt.cause.value, findings=())
 
 
 def raw_evidence(job: Job) -> str:

@@ -6,10 +6,11 @@ import math
 import re
 
 from grescheck.model.evidence import NodeGrant, Outcome
-from grescheck.model.gres import SHARES_OF_A_GPU, count_of, parse_tres
+from grescheck.model.gres import SHARES_OF_A_GPU, parse_tres
 from grescheck.model.job import Job, Part
-from grescheck.model.units import parse_memory
-from grescheck.rules.registry import Claims, between, exactly, job_rule, listed, rule
+from grescheck.model.units import parse_count, parse_memory
+from grescheck.rules.claims import Claims, Code, between, claim, exactly
+from grescheck.rules.registry import rule, rule_on
 
 
 @rule("tres.gres", "slurm.conf(5) AccountingStorageTRES")
@@ -27,14 +28,16 @@ def gres(part: Part) -> Claims:
             count = sum(
                 item.count for item in held if item.name == kind and type_name in ("", (item.type or "").lower())
             )
-            yield exactly(count, recorded.get(name, 0), f"{name}={{}}")
+            yield exactly(Code.TRES_COUNT, count, recorded.get(name, 0), tres=name)
 
 
 @rule("tres.pending_gpus", "scontrol(1) show job; slurm.conf(5) AccountingStorageTRES", outcome=Outcome.WAITING)
 def pending_gpus(part: Part) -> Claims:
     """A pending job's requested TRES show the GPUs that it is waiting for."""
     if (gpus := part.request.gpu_count) and "gres/gpu" in part.cluster.settings.accounting_storage_tres.split(","):
-        yield exactly(str(gpus), part.allocation.requested_tres.get("gres/gpu", "0"), "gres/gpu={}")
+        yield exactly(
+            Code.TRES_COUNT, gpus, parse_count(part.allocation.requested_tres.get("gres/gpu", "0")), tres="gres/gpu"
+        )
 
 
 @rule("tres.billing", "slurm.conf(5) TRESBillingWeights")
@@ -61,29 +64,25 @@ def billing(part: Part) -> Claims:
         terms.append(float(match[1]) * amount)
     value = max(terms) if "max_tres" in flags else sum(terms)
     # The manual does not say which way a fraction is rounded.
-    yield between(
-        math.floor(value - 1e-9 * (value % 1 > 0)),
-        math.ceil(value),
-        part.allocation.tres_count("billing"),
-        "billing={}",
-    )
+    least = math.floor(value - 1e-9) if value % 1 else int(value)
+    yield between(Code.TRES_COUNT, least, math.ceil(value), part.allocation.tres_count("billing"), tres="billing")
 
 
-@job_rule("observers.agree", "scontrol(1) --json; sacct(1) AllocTRES")
+@rule_on(Job, "observers.agree", "scontrol(1) --json; sacct(1) AllocTRES")
 def observers_agree(job: Job) -> Claims:
     """scontrol's text, scontrol --json, pyslurm and sacct report the same allocation."""
     for observer, seen in job.evidence.observations.items():
         if seen.nodes:
-            yield exactly(_described(job.allocation.nodes), _described(seen.nodes), f"{observer} shows {{}}")
+            held = _compared(job.allocation.nodes) == _compared(seen.nodes)
+            yield claim(Code.OBSERVED_NODES, held, job.allocation.nodes, seen.nodes, observer=observer)
         for name, value in job.allocation.tres.items() if seen.tres else ():
             if name == "mem":
-                yield exactly(parse_memory(value), parse_memory(seen.tres.get(name, "0")), f"{observer} shows {{}}M")
+                sizes = parse_memory(value), parse_memory(seen.tres.get(name, "0"))
+                yield exactly(Code.OBSERVED_TRES, *sizes, observer=observer, tres=name)
             elif re.match("cpu|node|billing|gres/", name):
-                yield exactly(value, seen.tres.get(name), f"{observer} shows {name}={{}}")
+                yield exactly(Code.OBSERVED_TRES, value, seen.tres.get(name), observer=observer, tres=name)
 
 
-def _described(nodes: tuple[NodeGrant, ...]) -> str:
-    return "; ".join(
-        f"{node.name} with {node.memory}M and {count_of(node.gres)} GPU(s) at {listed(node.gpu_indexes)}"
-        for node in sorted(nodes, key=lambda node: node.name)
-    )
+def _compared(nodes: tuple[NodeGrant, ...]) -> list[tuple[str, int, int, tuple[int, ...]]]:
+    """What every observer tells of a node."""
+    return sorted((node.name, node.memory, node.gpu_count, node.gpu_indexes) for node in nodes)

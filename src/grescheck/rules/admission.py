@@ -11,11 +11,12 @@ from typing import Callable, NamedTuple
 
 from grescheck.errors import NotApplicable
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster, Node
+from grescheck.model.cluster import Cluster
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU, count_of
+from grescheck.model.node import Node
 from grescheck.model.release import Feature
 from grescheck.model.request import MEMORY_OPTIONS, Request
-from grescheck.rules.room import Fit, Room
+from grescheck.rules.capacity import Fit, Room
 
 
 class Decision(Enum):
@@ -85,7 +86,7 @@ def contradiction(request: Request, cluster: Cluster) -> str | None:
     return None
 
 
-@functools.lru_cache(maxsize=2048)  # the plan, the flight and three rules ask about each job
+@functools.lru_cache(maxsize=2048)  # the plan, the tracker and three rules ask about each job
 def _admit_one(request: Request, cluster: Cluster) -> Admission:
     if reason := contradiction(request, cluster):
         return Admission(Decision.MUST_BE_REFUSED, reason)

@@ -9,7 +9,8 @@ from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of
 from grescheck.model.job import Job, Part
 from grescheck.model.release import Feature
 from grescheck.model.units import divide_up
-from grescheck.rules.registry import Claim, Claims, between, exactly, job_rule, listed, rule
+from grescheck.rules.claims import Claim, Claims, Code, between, claim, exactly
+from grescheck.rules.registry import rule, rule_on
 
 
 def task_count(part: Part) -> int | None:
@@ -33,10 +34,9 @@ def task_count(part: Part) -> int | None:
 
 
 def _granted(part: Part, held: tuple[Gres, ...], item: Gres, count: int, node: str = "", exact: bool = True) -> Claim:
-    """Whole nodes bring more than was asked."""
+    """A job on whole nodes may get more than it asked for."""
     most = count if exact and not part.takes_whole_nodes else None
-    what = "{} " + " ".join(filter(None, (item.type, "GPU(s)" if item.name == GPU else item.name)))
-    return between(count, most, count_of(held, item.name, item.type), what, node)
+    return between(Code.GRES_COUNT, count, most, count_of(held, item.name, item.type), node, gres=item)
 
 
 def _everything(part: Part) -> tuple[Gres, ...]:
@@ -44,7 +44,7 @@ def _everything(part: Part) -> tuple[Gres, ...]:
 
 
 def _plain(items: tuple[Gres, ...]) -> bool:
-    """An untyped count beside a typed one has no documented meaning."""
+    """False for a list with both an untyped and a typed count, which has no documented meaning."""
     return (
         len(items) == 1
         or all(item.type or item.name != GPU for item in items)
@@ -69,7 +69,7 @@ def per_node(part: Part) -> Claims:
             offered = [each for each in part.cluster.node(node.name).resources if each.name == item.name]
             may_be_free = item.name not in (GPU, *SHARES_OF_A_GPU) and not part.cluster.has(Feature.NO_CONSUME_IS_SHOWN)
             if any(each.no_consume for each in offered) or (may_be_free and not count_of(node.gres, item.name)):
-                yield between(item.count, None, count_of(offered, item.name), f"{{}} {item.name} on offer", node.name)
+                yield between(Code.GRES_ON_OFFER, item.count, None, count_of(offered, item.name), node.name, gres=item)
             else:
                 yield _granted(part, node.gres, item, item.count, node.name)
 
@@ -84,7 +84,7 @@ def per_socket(part: Part) -> Claims:
             least = item.count * min(part.request.sockets_per_node or 1, len(used))
             alone = len(part.request.all_gres) == len(part.request.per_socket) and not part.takes_whole_nodes
             most = item.count * part.cluster.node(node.name).sockets if alone else None
-            yield between(least, most, count_of(node.gres, GPU, item.type), "{} GPU(s)", node.name)
+            yield between(Code.GPU_COUNT, least, most, count_of(node.gres, GPU, item.type), node.name)
 
 
 @rule("gpus.per_task", "srun(1) --gpus-per-task, --tres-per-task")
@@ -112,7 +112,7 @@ def nothing_else(part: Part) -> Claims:
     if not (part.takes_whole_nodes or None in types or (part.request.ntasks_per_gpu and not types)):
         for node in part.nodes:
             others = sum(item.count for item in node.gres if item.name == GPU and item.type not in types)
-            yield exactly(0, others, "{} GPU(s) that it did not ask for", node.name)
+            yield exactly(Code.UNREQUESTED_GPUS, 0, others, node.name)
 
 
 @rule("gpus.on_every_node", "srun(1) --gpus")
@@ -120,7 +120,7 @@ def on_every_node(part: Part) -> Claims:
     """Each node of a --gpus job has at least one of its GPUs."""
     if part.request.in_total and part.cluster.has(Feature.A_GPU_ON_EVERY_NODE):
         for node in part.nodes:
-            yield between(1, None, node.gpu_count, "{} GPU(s)", node.name)
+            yield between(Code.GPU_COUNT, 1, None, node.gpu_count, node.name)
 
 
 @rule("gpus.exists", "gres.conf(5) Count")
@@ -130,12 +130,11 @@ def exist(part: Part) -> Claims:
         offered = part.cluster.node(node.name)
         for item in (item for item in node.gres if item.count):
             known_type = item.type if item.name == GPU else None
-            yield between(
-                0, count_of(offered.resources, item.name, known_type), item.count, f"{{}} {item.name}", node.name
-            )
+            most = count_of(offered.resources, item.name, known_type)
+            yield between(Code.GRES_COUNT, 0, most, item.count, node.name, gres=item)
         if node.gpu_indexes:
             real = {index for index in node.gpu_indexes if index < offered.gpu_count}
-            yield exactly(node.gpu_count, len(real), "{} distinct GPU index(es) that the node has", node.name)
+            yield exactly(Code.DISTINCT_GPUS, node.gpu_count, len(real), node.name)
 
 
 @rule("gpus.exclusive", "srun(1) --exclusive")
@@ -144,32 +143,32 @@ def exclusive(part: Part) -> Claims:
     shares = any(item.name in SHARES_OF_A_GPU for item in part.request.all_gres)
     if part.request.exclusive and part.cluster.has(Feature.EXCLUSIVE_TAKES_ALL_GRES) and not shares:
         for node in part.nodes if not part.partition.over_subscribe.startswith("force") else ():
-            yield exactly(part.cluster.node(node.name).gpu_count, node.gpu_count, "{} GPU(s)", node.name)
+            yield exactly(Code.GPU_COUNT, part.cluster.node(node.name).gpu_count, node.gpu_count, node.name)
 
 
-@job_rule("gpus.not_shared", "Generic Resource Scheduling: Overview")
+@rule_on(Job, "gpus.not_shared", "Generic Resource Scheduling: Overview")
 def not_shared(job: Job) -> Claims:
     """The components or array elements of a job never hold the same GPU."""
     if job.ran and len(job.parts) > 1:
         held = Counter((node.name, index) for part in job.parts for node in part.nodes for index in node.gpu_indexes)
         for (node, index), holders in held.items():
-            yield exactly(1, holders, f"{{}} holder(s) of GPU {index}", node)
+            yield exactly(Code.GPU_HOLDERS, 1, holders, node, gpu=index)
 
 
-@job_rule("components.count", "srun(1) SYNOPSIS")
+@rule_on(Job, "components.count", "srun(1) SYNOPSIS")
 def components(job: Job) -> Claims:
     """A heterogeneous job has an allocation for each component."""
     if job.ran and len(job.requests) > 1:
-        yield exactly(len(job.requests), len(job.parts), "{} component(s)")
+        yield exactly(Code.COMPONENT_COUNT, len(job.requests), len(job.parts))
 
 
 @rule("nodes.count", "srun(1) --nodes")
 def node_count(part: Part) -> Claims:
     """The job has as many nodes as --nodes allows, and its record lists each."""
-    yield exactly(part.allocation.node_count, len(part.nodes), "{} node(s) in the per-node lines", why="NumNodes")
+    yield exactly(Code.NODE_LINES, part.allocation.node_count, len(part.nodes))
     if span := part.request.node_range:
         most = max(span[1], part.partition.min_nodes, len(hostlist.expand(part.request.nodelist or "")))
-        yield between(span[0], most, len(part.nodes), "{} node(s)")
+        yield between(Code.NODE_COUNT, span[0], most, len(part.nodes))
 
 
 @rule("nodes.placement", "srun(1) --nodelist, --exclude, --partition")
@@ -177,15 +176,11 @@ def placement(part: Part) -> Claims:
     """The job is on the nodes that it named, on none that it excluded, and within its partition."""
     request, names = part.request, {node.name for node in part.nodes}
     if named := set(hostlist.expand(request.nodelist or "")):
-        yield Claim(
-            named <= names or (names <= named and bool(request.nodes)),
-            f"nodes {request.nodelist}",
-            f"nodes {hostlist.fold(names)}",
-        )
+        yield claim(Code.NAMED_NODES, named <= names or (names <= named and bool(request.nodes)), named, names)
     barred = names.intersection(hostlist.expand(request.exclude or "")) | names.difference(
         hostlist.expand(part.partition.nodes)
     )
-    yield Claim(not barred, "no node that is excluded or outside the partition", f"on {listed(sorted(barred))}")
+    yield exactly(Code.BARRED_NODES, (), tuple(sorted(barred)))
 
 
 @rule("tasks.count", "srun(1) --ntasks, --ntasks-per-node, --ntasks-per-gpu, --gpus-per-task", needs_every_option=True)
@@ -194,9 +189,9 @@ def tasks(part: Part) -> Claims:
     request = part.request
     if part.tasks and not part.has_more_nodes_than_tasks:
         if expected := task_count(part):
-            yield exactly(expected, len(part.tasks), "{} task(s)")
+            yield exactly(Code.TASK_COUNT, expected, len(part.tasks))
         for name in part.tasks_by_node.keys() - {node.name for node in part.nodes}:
-            yield Claim(False, "tasks on the job's nodes only", f"a task on {name or 'an unnamed node'}", name)
+            yield claim(Code.TASK_NODES, False, part.allocation.node_list, name, name)
         if request.ntasks_per_node and expected and not request.task_count:
             for node in part.nodes:
-                yield exactly(request.ntasks_per_node, len(part.tasks_on(node)), "{} task(s)", node.name)
+                yield exactly(Code.TASKS_ON_NODE, request.ntasks_per_node, len(part.tasks_on(node)), node.name)

@@ -6,9 +6,10 @@ from grescheck.model.evidence import NodeGrant
 from grescheck.model.gres import count_of
 from grescheck.model.job import Part
 from grescheck.model.units import divide_up, round_up
+from grescheck.rules.capacity import cpus_per_gpu
+from grescheck.rules.claims import Claims, Code, between, claim, exactly
 from grescheck.rules.counts import task_count
-from grescheck.rules.registry import Claim, Claims, between, exactly, listed, rule
-from grescheck.rules.room import cpus_per_gpu
+from grescheck.rules.registry import rule
 
 
 def _per_gpu(part: Part) -> int:
@@ -54,7 +55,7 @@ def per_gpu(part: Part) -> Claims:
         for node in part.nodes:
             least = each * node.gpu_count
             least = min(least, part.cluster.node(node.name).usable_cpus) if part.takes_whole_nodes else least
-            yield between(least, None, node.cpus, "{} CPU(s)", node.name, f"{each} for each of {node.gpu_count} GPU(s)")
+            yield between(Code.CPUS_FOR_GPUS, least, None, node.cpus, node.name, each=each, gpus=node.gpu_count)
 
 
 @rule("cpus.per_task", "srun(1) --cpus-per-task, --ntasks")
@@ -63,11 +64,7 @@ def per_task(part: Part) -> Claims:
     each = part.request.task_cpus or 1
     tasks = len(part.nodes) if part.request.overcommit else task_count(part) or len(part.nodes)
     yield between(
-        each * tasks,
-        None,
-        sum(node.cpus for node in part.nodes),
-        "{} CPU(s)",
-        why=f"{each} for each of {tasks} task(s)",
+        Code.CPUS_FOR_TASKS, each * tasks, None, sum(node.cpus for node in part.nodes), each=each, tasks=tasks
     )
 
 
@@ -88,10 +85,10 @@ def no_surplus(part: Part) -> Claims:
     for node in part.nodes:
         most = most_cpus(part, node, 1 + spare)
         total += most_cpus(part, node, 1)
-        yield between(0, most, node.cpus, "{} CPU(s)", node.name, f"for {node.gpu_count} GPU(s) and its tasks")
+        yield between(Code.MOST_CPUS_ON_NODE, 0, most, node.cpus, node.name, gpus=node.gpu_count)
     if len(part.nodes) > 1:
         total += max(_cost_of_a_task(part, node) for node in part.nodes) * spare
-        yield between(0, total, sum(node.cpus for node in part.nodes), "{} CPU(s) in all")
+        yield between(Code.MOST_CPUS_IN_ALL, 0, total, sum(node.cpus for node in part.nodes))
 
 
 def _cost_of_a_task(part: Part, node: NodeGrant) -> int:
@@ -106,13 +103,13 @@ def total(part: Part) -> Claims:
     idle_threads = part.request.usable_threads or "one_task_per_core" in part.cluster.consumables(part.partition)
     threads = max(part.cluster.node(node.name).cpus_per_core for node in part.nodes)
     if idle_threads or "cr_cpu" in part.cluster.consumables(part.partition):
-        yield between(summed // threads, summed, part.allocation.cpu_count, "NumCPUs={}")
+        yield between(Code.NUM_CPUS, summed // threads, summed, part.allocation.cpu_count)
     else:
-        yield exactly(summed, part.allocation.cpu_count, "NumCPUs={}", why="the sum of the per-node lines")
+        yield exactly(Code.NUM_CPUS, summed, part.allocation.cpu_count)
     for node in part.nodes:
         offered = part.cluster.node(node.name)
         least = offered.usable_cpus if part.request.exclusive and part.partition.over_subscribe[:5] != "force" else 1
-        yield between(least, offered.total_cpus, node.cpus, "{} CPU(s)", node.name)
+        yield between(Code.NODE_CPUS, least, offered.total_cpus, node.cpus, node.name)
 
 
 @rule("cpus.beside_gpus", "srun(1) --gres-flags=enforce-binding")
@@ -125,6 +122,6 @@ def beside_gpus(part: Part) -> Claims:
                 sockets = offered.sockets_of(node.cpu_ids)
                 held = {item.type for item in node.gres if item.count}
                 attached = {each for item in offered.gpus if item.type in held or None in held for each in item.sockets}
-                expected = f"CPUs on at most {node.gpu_count} of sockets {listed(sorted(attached))}"
                 near = sockets <= attached and len(sockets) <= node.gpu_count
-                yield Claim(near, expected, f"CPUs on sockets {listed(sorted(sockets))}", node.name)
+                expected, actual = tuple(sorted(attached)), tuple(sorted(sockets))
+                yield claim(Code.CPU_SOCKETS, near, expected, actual, node.name, gpus=node.gpu_count)

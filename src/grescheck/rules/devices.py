@@ -10,7 +10,8 @@ from grescheck.model.evidence import DEVICE_VARIABLES, NodeGrant, Task
 from grescheck.model.gres import SHARES_OF_A_GPU, count_of
 from grescheck.model.job import Part
 from grescheck.model.release import Feature
-from grescheck.rules.registry import Claim, Claims, between, exactly, listed, rule
+from grescheck.rules.claims import Claim, Claims, Code, between, claim, exactly
+from grescheck.rules.registry import rule
 
 
 def is_renumbered(task: Task, cluster: Cluster) -> bool:
@@ -37,22 +38,18 @@ def sharers(tasks: Iterable[Task], cluster: Cluster) -> Counter[str] | None:
     return None if None in seen else Counter(gpu for gpus in seen for gpu in gpus or ())
 
 
-def stays_within(task: Task, node: NodeGrant, cluster: Cluster) -> Claims:
+def stays_within(task: Task, node: NodeGrant, cluster: Cluster, is_script: bool = False) -> Claim:
     shared = [item for item in node.gres if item.name in SHARES_OF_A_GPU and item.count]
     indexes = (*node.gpu_indexes, *(index for item in shared for index in item.indexes))
     most = node.gpu_count + sum(len(item.indexes) or item.count for item in shared)
-    actual = f"task {task.rank} sees {listed(task.devices)}"
     held = len(set(task.devices)) == len(task.devices) <= most
     numbers = {int(device) for device in task.devices if device.isascii() and device.isdigit()}
+    rank = None if is_script else task.rank
     if is_renumbered(task, cluster) or count_of(node.gres, "mps"):  # MPS numbers its GPU 0
-        yield Claim(held and numbers <= {*range(most), *indexes}, f"at most the job's {most} GPU(s)", actual, node.name)
-    else:
-        yield Claim(
-            held and (numbers <= set(indexes) or not indexes),
-            f"only the job's GPUs: {listed(indexes)}",
-            actual,
-            node.name,
-        )
+        held = held and numbers <= {*range(most), *indexes}
+        return claim(Code.OWN_GPUS_RENUMBERED, held, most, task.devices, node.name, rank=rank)
+    held = held and (numbers <= set(indexes) or not indexes)
+    return claim(Code.OWN_GPUS, held, indexes, task.devices, node.name, rank=rank)
 
 
 def _binding(part: Part) -> tuple[str, str]:
@@ -72,9 +69,8 @@ def _bound_tasks(part: Part, node: NodeGrant) -> list[Task]:
     return [] if ignored or not node.gpu_count else tasks
 
 
-def _count(task: Task, least: int, most: int, why: str = "") -> Claim:
-    claim = between(least, most, len(task.devices), f"task {task.rank} sees {{}} GPU(s)", task.node, why)
-    return claim._replace(actual=f"{claim.actual}: {listed(task.devices)}")
+def _count(task: Task, least: int, most: int) -> Claim:
+    return between(Code.TASK_GPU_COUNT, least, most, len(task.devices), task.node, rank=task.rank, devices=task.devices)
 
 
 @rule("devices.own", "Generic Resource Scheduling: GPU Management")
@@ -82,11 +78,13 @@ def own(part: Part) -> Claims:
     """A task sees only GPUs that its job holds on its node, and the vendors' variables agree in number."""
     for node in part.nodes:
         for task in part.tasks_on(node):
-            yield from stays_within(task, node, part.cluster)
+            yield stays_within(task, node, part.cluster)
             for name in DEVICE_VARIABLES:
                 if task.devices and name in task.variables:
                     count = len(task.variables[name].split(","))
-                    yield exactly(len(task.devices), count, f"task {task.rank} has {{}} GPU(s) in {name}", node.name)
+                    yield exactly(
+                        Code.GPUS_IN_VARIABLE, len(task.devices), count, node.name, rank=task.rank, variable=name
+                    )
 
 
 @rule("devices.unbound", "srun(1) --gpu-bind, --gres")
@@ -106,7 +104,7 @@ def unbound(part: Part) -> Claims:
     for node in part.nodes:
         yield from (_count(task, asked or 1, asked or node.gpu_count) for task in part.tasks_on(node))
     if exact and request.in_total and part.step:
-        yield exactly(count_of(request.in_total), len(part.step.devices), "the tasks see {} GPU(s) in all")
+        yield exactly(Code.GPUS_SEEN_IN_ALL, count_of(request.in_total), len(part.step.devices))
 
 
 @rule("devices.per_task", "srun(1) --gpus-per-task, --gpu-bind=per_task")
@@ -119,7 +117,7 @@ def per_task(part: Part) -> Claims:
             if part.request.per_task or int(argument) * len(tasks) <= node.gpu_count:
                 yield from (_count(task, int(argument), int(argument)) for task in tasks)
                 for gpu, count in (sharers(tasks, part.cluster) or {}).items():
-                    yield exactly(1, count, f"{{}} task(s) on GPU {gpu}", node.name)
+                    yield exactly(Code.TASKS_ON_GPU, 1, count, node.name, gpu=gpu)
 
 
 @rule("devices.single", "srun(1) --ntasks-per-gpu, --gpu-bind=single")
@@ -136,7 +134,7 @@ def single(part: Part) -> Claims:
             )
             if enough and not part.cluster.node(node.name).has_affinity:
                 for gpu, count in (sharers(tasks, part.cluster) or {}).items():
-                    yield between(0, int(argument), count, f"{{}} task(s) on GPU {gpu}", node.name)
+                    yield between(Code.TASKS_ON_GPU, 0, int(argument), count, node.name, gpu=gpu)
 
 
 @rule("devices.closest", "srun(1) --gpu-bind=closest")
@@ -165,15 +163,15 @@ def mapped(part: Part) -> Claims:
                     for first in firsts:
                         yield from _overlap(task, gpus, first, part.cluster)
                 else:
-                    yield exactly(listed(gpus), listed(task.devices), f"task {task.rank} sees {{}}", node.name)
+                    yield exactly(Code.MAPPED_GPUS, tuple(map(str, gpus)), task.devices, node.name, rank=task.rank)
 
 
 def _overlap(task: Task, gpus: list[int], first: tuple[Task, list[int]], cluster: Cluster) -> Claims:
-    """Where the devices' names do not tell their indexes, it still shows which of them two tasks share."""
+    """A UUID or a renumbered device does not tell its index. But two tasks must still share what the map says."""
     mine, its = physical_gpus(task, cluster), physical_gpus(first[0], cluster)
     if mine is not None and its is not None and task is not first[0]:
-        what = f"task {task.rank} shares {{}} GPU(s) with task {first[0].rank}"
-        yield exactly(len({*gpus} & {*first[1]}), len({*mine} & {*its}), what, task.node)
+        expected, actual = len({*gpus} & {*first[1]}), len({*mine} & {*its})
+        yield exactly(Code.GPUS_IN_COMMON, expected, actual, task.node, rank=task.rank, other=first[0].rank)
 
 
 def _map(argument: str, masks: bool) -> list[list[int]]:
@@ -201,9 +199,7 @@ def share_capacity(part: Part) -> Claims:
         ):
             if len(offered.gpus) == 1:  # GPUs of several types may differ in size
                 each = -(-count_of(offered.resources, item.name) // offered.gpu_count)
-                yield between(
-                    0, each * len(item.indexes), item.count, f"{{}} {item.name}", node.name, "the GPU's capacity"
-                )
+                yield between(Code.SHARE_CAPACITY, 0, each * len(item.indexes), item.count, node.name, name=item.name)
             yield from (_count(task, 1, len(item.indexes)) for task in part.tasks_on(node))
 
 
@@ -216,4 +212,4 @@ def mps_percentage(part: Part) -> Claims:
             percent = max(1, held * 100 * offered.gpu_count // count_of(offered.resources, "mps"))
             for task in part.tasks_on(node):
                 name = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
-                yield exactly(percent, task.number(name), f"{name}={{}}", node.name)
+                yield exactly(Code.VARIABLE, percent, task.number(name), node.name, variable=name)

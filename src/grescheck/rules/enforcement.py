@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from grescheck.model.job import Part
-from grescheck.rules.registry import Claim, Claims, between, listed, rule
+from grescheck.rules.claims import Claims, Code, between, claim
+from grescheck.rules.registry import rule
 
 _MIB = 2**20
 
@@ -16,9 +17,8 @@ def devices(part: Part) -> Claims:
         for task in part.tasks_on(node):
             # Slices of one GPU have a device file in common.
             if len(task.device_files) == part.cluster.node(node.name).gpu_count:
-                what = f"task {task.rank} may open {{}} GPU(s)"
-                claim = between(len(task.devices), node.gpu_count + shared, len(task.opened), what, node.name)
-                yield claim._replace(actual=f"{claim.actual}: {listed(task.opened)}")
+                span = (len(task.devices), node.gpu_count + shared)
+                yield between(Code.OPENED_GPUS, *span, len(task.opened), node.name, rank=task.rank, files=task.opened)
 
 
 @rule("enforcement.memory", "cgroup.conf(5) ConstrainRAMSpace, AllowedRAMSpace, MinRAMSpace")
@@ -30,9 +30,7 @@ def memory(part: Part) -> Claims:
         expected = max(min(node.memory * settings.allowed_ram_space / 100, ceiling), settings.min_ram_space)
         for limits in {task.memory_limits for task in part.tasks_on(node)} - {()}:
             # The kernel rounds to pages, and Slurm prints its percentages rounded.
-            held = any(
-                abs(limit / _MIB - expected) <= 1 + expected * 0.01 * (settings.allowed_ram_space != 100)
-                for limit in limits
-            )
-            found = listed(f"{limit // _MIB}M" for limit in dict.fromkeys(limits) if limit < 2**60)
-            yield Claim(held, f"a cgroup limit of {expected:.0f}M", f"limits of {found}", node.name)
+            tolerance = 1 if settings.allowed_ram_space == 100 else 1 + expected * 0.01
+            held = any(abs(limit / _MIB - expected) <= tolerance for limit in limits)
+            found = tuple(limit // _MIB for limit in dict.fromkeys(limits) if limit < 2**60)
+            yield claim(Code.CGROUP_LIMIT, held, round(expected), found, node.name)

@@ -9,9 +9,10 @@ from typing import Callable
 from msgspec.structs import asdict
 
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster, Node
+from grescheck.model.cluster import Cluster
+from grescheck.model.node import Node
 from grescheck.model.release import Release
-from grescheck.rules.registry import Claim
+from grescheck.rules.claims import Claim, Code, claim, exactly
 
 _HARDWARE = (
     "sockets",
@@ -29,22 +30,17 @@ def node_differences(declared: Cluster, found: Cluster, is_chosen: Callable[[str
     for node in (node for node in declared.nodes if is_chosen(node.name)):
         actual = found.nodes_by_name.get(node.name)
         if actual is None:
-            yield Claim(False, "the node exists", "it is missing", node.name)
+            yield exactly(Code.NODE_EXISTS, True, False, node.name)
             continue
         if not actual.in_service:
-            yield Claim(
-                False,
-                "the node is in service",
-                f"it is {actual.state}: {actual.reason or 'no reason given'}",
-                node.name,
-            )
+            yield Claim(False, None, actual.state, node.name, Code.IN_SERVICE, said=actual.reason)
         if _resources(node) != _resources(actual) or _affinity_differs(node, actual):
-            yield Claim(False, f"gres = {node.gres or 'none'}", f"gres = {actual.gres or 'none'}", node.name)
+            yield claim(Code.DECLARED_VALUE, False, node.gres, actual.gres, node.name, subject="gres")
         for key in _HARDWARE:
             yield from _difference(key, getattr(node, key), getattr(actual, key), node.name)
     for node in found.nodes:
         if node.gpu_count and node.name not in declared.nodes_by_name and is_chosen(node.name):
-            yield Claim(False, "only the declared GPU nodes", f"an extra node with {node.gres}", node.name)
+            yield exactly(Code.NO_EXTRA_NODE, None, node.gres, node.name)
 
 
 def setting_differences(declared: Cluster, found: Cluster) -> Iterator[Claim]:
@@ -69,31 +65,24 @@ def partition_differences(declared: Cluster, found: Cluster) -> Iterator[Claim]:
     for partition in declared.partitions:
         actual = found.partition(partition.name)
         if actual is None:
-            yield Claim(False, f"partition {partition.name} exists", "it is missing")
+            yield exactly(Code.PARTITION_EXISTS, True, False, subject=partition.name)
             continue
         wanted, present = (both & set(hostlist.expand(each.nodes)) for each in (partition, actual))
         for name in sorted(wanted ^ present):
-            sides = [
-                f"{'in' if name in members else 'not in'} partition {partition.name}" for members in (wanted, present)
-            ]
-            yield Claim(False, sides[0], sides[1], name)
+            yield exactly(Code.PARTITION_MEMBER, name in wanted, name in present, name, subject=partition.name)
         for key, value in asdict(partition).items():
             if key != "nodes":
                 yield from _difference(f"partition {partition.name}: {key}", value, getattr(actual, key))
     for extra in found.partitions:
         if not declared.partition(extra.name) and any(node.gpu_count for node in found.nodes_of(extra)):
-            yield Claim(False, "only the declared GPU partitions", f"an extra partition {extra.name}")
+            yield exactly(Code.NO_EXTRA_PARTITION, None, extra.name, subject=extra.name)
 
 
 def _difference(key: str, declared: object, actual: object, node: str = "") -> Iterator[Claim]:
     # The order of a list of keywords means nothing.
     values = [sorted(value.split(",")) if isinstance(value, str) else value for value in (declared, actual)]
     if values[0] != values[1]:
-        yield Claim(False, f"{key} = {_shown(declared)}", f"{key} = {_shown(actual)}", node)
-
-
-def _shown(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value or "not set")
+        yield claim(Code.DECLARED_VALUE, False, declared, actual, node, subject=key)
 
 
 def _resources(node: Node) -> Counter[tuple[str, str]]:
@@ -105,6 +94,6 @@ def _resources(node: Node) -> Counter[tuple[str, str]]:
 
 
 def _affinity_differs(declared: Node, actual: Node) -> bool:
-    """Where the file states one."""
+    """A file that states no affinity accepts any."""
     sockets = [{socket for item in node.gpus for socket in item.sockets} for node in (declared, actual)]
     return declared.has_affinity and sockets[0] != sockets[1]

@@ -1,21 +1,34 @@
-"""Holds a job to every rule."""
+"""Holds a job, a snapshot or an upgrade to every rule about it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from grescheck.model.job import Job, Part
-from grescheck.rules import accounting, counts, cpus, devices, enforcement, memory, outcome, steps, variables
-from grescheck.rules.registry import RULES, Claim, Rule
+from grescheck.rules import (
+    accounting,
+    cluster,
+    counts,
+    cpus,
+    devices,
+    enforcement,
+    memory,
+    outcome,
+    steps,
+    upgrade,
+    variables,
+)
+from grescheck.rules.claims import Claim
+from grescheck.rules.registry import RULES, Rule, Subject
 
-RULE_MODULES = (outcome, counts, memory, cpus, devices, variables, steps, accounting, enforcement)
+RULE_MODULES = (outcome, counts, memory, cpus, devices, variables, steps, accounting, enforcement, cluster, upgrade)
 
 
 @dataclass(frozen=True)
 class Violation:
     rule: Rule
     claim: Claim
-    job: Job
+    subject: Subject
     part: Part | None
 
 
@@ -30,15 +43,15 @@ def all_rules() -> list[Rule]:
     return sorted(RULES.values(), key=lambda rule: rule.id)
 
 
-def judge(job: Job) -> Judgement:
+def judge(subject: Subject) -> Judgement:
     kept, violations, unjudged = [], [], []
-    unmodelled = any(request.unmodelled for request in job.requests)
-    for rule in all_rules():
+    unmodelled = isinstance(subject, Job) and any(request.unmodelled for request in subject.requests)
+    for rule in (rule for rule in all_rules() if isinstance(subject, rule.judges)):
         if unmodelled and rule.needs_every_option:
             unjudged.append(rule)
             continue
-        claims = list(rule.claims(job))
-        broken = [Violation(rule, claim, job, part) for part, claim in claims if not claim.held]
+        claims = list(rule.claims(subject))
+        broken = [Violation(rule, claim, subject, part) for part, claim in claims if not claim.held]
         violations += broken
         if claims and not broken:
             kept.append(rule)

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
-from grescheck.errors import NoEvidence
+from typing import NamedTuple
+
+from grescheck.errors import Cause, NoEvidence
 from grescheck.model.evidence import NodeGrant, Outcome
 from grescheck.model.job import Part
-from grescheck.model.units import prints_as
-from grescheck.rules.registry import Claim, Claims, between, rule
-from grescheck.rules.room import memory_defaults
+from grescheck.model.units import parse_memory, prints_as
+from grescheck.rules.capacity import memory_defaults
+from grescheck.rules.claims import Claim, Claims, Code, between, claim
+from grescheck.rules.registry import rule
+
+
+class MemoryChoice(NamedTuple):
+    """One size that a node's memory may have."""
+
+    source: str  # a memory option, or `all`
+    each: int
+    times: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.each * self.times
 
 
 def _tracked_nodes(part: Part) -> tuple[NodeGrant, ...]:
@@ -17,32 +32,36 @@ def _tracked_nodes(part: Part) -> tuple[NodeGrant, ...]:
 def _follows(part: Part, node: NodeGrant, options: list[tuple[str, int]]) -> Claims:
     """The node's memory is what one of these options gives."""
     offered, limits = part.cluster.node(node.name), part.cluster.memory_limits(part.partition)
-    allowed: dict[int, str] = {}
+    allowed: list[MemoryChoice] = []
     for name, value in options:
         if name == "mem_per_gpu":
             if not node.gpu_count:
                 return
-            allowed[value * node.gpu_count] = f"{value}M for each of {node.gpu_count} GPU(s)"
+            allowed.append(MemoryChoice(name, value, node.gpu_count))
         elif name == "mem_per_cpu":
             if limits.max_mem_per_cpu and value > limits.max_mem_per_cpu:
                 # Slurm divides it among more CPUs, and may round each share down.
-                yield between(value - node.cpus, None, node.memory, "{}M", node.name, "one CPU's worth")
+                yield between(Code.MEMORY_OF_ONE_CPU, value - node.cpus, None, node.memory, node.name)
                 return
             one_each = "one_task_per_core" in part.cluster.consumables(part.partition)
             threads = part.request.usable_threads or (1 if one_each else offered.cpus_per_core)
             counts = [node.cpus, node.cpus // offered.cpus_per_core * min(threads, offered.cpus_per_core) or 1]
             if "cr_cpu" in part.cluster.consumables(part.partition):  # the record lists whole cores all the same
                 counts += range(max(1, node.cpus // offered.cpus_per_core), node.cpus)
-            for cpus in counts:
-                allowed[value * cpus] = f"{value}M for each of {cpus} CPU(s)"
+            allowed += [MemoryChoice(name, value, cpus) for cpus in counts]
         elif value:
-            allowed[value] = "per node"
+            allowed.append(MemoryChoice(name, value))
         elif limits.max_mem_per_cpu or limits.max_mem_per_node:
             return
         else:
-            allowed[offered.usable_memory] = "all of the node's"
-    expected = " or ".join(f"{size}M ({why})" for size, why in allowed.items())
-    yield Claim(node.memory in allowed, expected, f"{node.memory}M", node.name)
+            allowed.append(MemoryChoice("all", offered.usable_memory))
+    held = node.memory in (choice.size for choice in allowed)
+    yield claim(Code.NODE_MEMORY, held, tuple(allowed), node.memory, node.name)
+
+
+def _in_tres(memory: int, tres: dict[str, str]) -> Claim:
+    printed = tres.get("mem", "0")
+    return claim(Code.TRES_MEMORY, prints_as(memory, printed), memory, parse_memory(printed), printed=printed)
 
 
 @rule("memory.per_gpu", "srun(1) --mem-per-gpu")
@@ -72,15 +91,14 @@ def default(part: Part) -> Claims:
 def total(part: Part) -> Claims:
     """The memory in the job's TRES is the sum of its nodes'."""
     if nodes := _tracked_nodes(part):
-        summed, printed = sum(node.memory for node in nodes), part.allocation.tres.get("mem", "0")
-        yield Claim(prints_as(summed, printed), f"{summed}M in the TRES", f"mem={printed}")
+        yield _in_tres(sum(node.memory for node in nodes), part.allocation.tres)
 
 
 @rule("memory.exists", "slurm.conf(5) RealMemory, MemSpecLimit")
 def exists(part: Part) -> Claims:
     """No node gives a job more memory than it has."""
     for node in _tracked_nodes(part):
-        yield between(0, part.cluster.node(node.name).usable_memory, node.memory, "{}M", node.name, "the node's size")
+        yield between(Code.MEMORY_WITHIN_NODE, 0, part.cluster.node(node.name).usable_memory, node.memory, node.name)
 
 
 @rule("memory.max_per_node", "slurm.conf(5) MaxMemPerNode")
@@ -88,7 +106,7 @@ def max_per_node(part: Part) -> Claims:
     """No node gives a job more than MaxMemPerNode."""
     if limit := part.cluster.memory_limits(part.partition).max_mem_per_node:
         for node in _tracked_nodes(part):
-            yield between(0, limit, node.memory, "{}M", node.name, "MaxMemPerNode")
+            yield between(Code.MAX_MEM_PER_NODE, 0, limit, node.memory, node.name)
 
 
 @rule("memory.max_per_cpu", "slurm.conf(5) MaxMemPerCPU")
@@ -96,7 +114,7 @@ def max_per_cpu(part: Part) -> Claims:
     """No node gives a job more than MaxMemPerCPU for each of its CPUs."""
     if limit := part.cluster.memory_limits(part.partition).max_mem_per_cpu:
         for node in _tracked_nodes(part):
-            yield between(0, limit * node.cpus, node.memory, "{}M", node.name, f"MaxMemPerCPU for {node.cpus} CPU(s)")
+            yield between(Code.MAX_MEM_PER_CPU, 0, limit * node.cpus, node.memory, node.name, cpus=node.cpus)
 
 
 @rule("tres.pending_memory", "scontrol(1) show job; slurm.conf(5) DefMemPerGPU", outcome=Outcome.WAITING)
@@ -109,7 +127,7 @@ def requested_tres(part: Part) -> Claims:
 def killed_job(part: Part) -> Claims:
     """A job so small that its cgroup killed it was still allocated --mem-per-gpu times its GPUs."""
     if part.takes_whole_nodes:
-        raise NoEvidence("the site's cgroups killed the job before its record could be read")
+        raise NoEvidence("the site's cgroups killed the job before its record could be read", Cause.KILLED_FOR_MEMORY)
     yield from _per_gpu_in(part.allocation.tres, part)
 
 
@@ -117,5 +135,4 @@ def _per_gpu_in(tres: dict[str, str], part: Part) -> Claims:
     options = memory_defaults(part.request, part.cluster, part.partition)
     per_gpu_only = [name for name, _ in options] == ["mem_per_gpu"]
     if part.request.gpu_count and per_gpu_only and part.cluster.tracks_memory(part.partition):
-        memory, printed = options[0][1] * part.request.gpu_count, tres.get("mem", "0")
-        yield Claim(prints_as(memory, printed), f"{memory}M in the TRES", f"mem={printed}")
+        yield _in_tres(options[0][1] * part.request.gpu_count, tres)

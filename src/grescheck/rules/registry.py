@@ -1,26 +1,22 @@
-"""How a rule is declared, and the claims that it makes."""
+"""How a rule is declared."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Callable, NamedTuple
+from typing import Any, Callable, TypeVar, Union
 
 from grescheck.model.evidence import Outcome
 from grescheck.model.job import Job, Part
+from grescheck.model.snapshot import Snapshot
+from grescheck.model.upgrade import Upgrade
+from grescheck.rules.claims import Claim, Claims
 
 OWN_ASSERTION = "check"  # in place of a rule's id
 
-
-class Claim(NamedTuple):
-    held: bool
-    expected: str
-    actual: str
-    node: str = ""
-
-
-Claims = Iterator[Claim]
+Subject = Union[Job, Snapshot, Upgrade]
+S = TypeVar("S", Job, Snapshot, Upgrade)
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,8 @@ class Rule:
     id: str
     promise: str
     source: str  # the manual's entry
-    claims: Callable[[Job], Iterable[tuple[Part | None, Claim]]]
+    judges: type[Subject]
+    claims: Callable[[Any], Iterable[tuple[Part | None, Claim]]]
     needs_every_option: bool  # an option that we do not model could make it wrong
 
 
@@ -47,42 +44,23 @@ def rule(
             parts = tuple(part for part in parts if part.nodes or outcome is not Outcome.RAN)
             return ((part, claim) for part in parts for claim in function(part))
 
-        return _register(Rule(id, inspect.getdoc(function) or "", source, claims, needs_every_option))
+        return _register(Rule(id, inspect.getdoc(function) or "", source, Job, claims, needs_every_option))
 
     return register
 
 
-def job_rule(id: str, source: str, needs_every_option: bool = False) -> Callable[[Callable[[Job], Claims]], Rule]:
-    """A rule about a job as a whole, whether it ran or not."""
+def rule_on(
+    judges: type[S], id: str, source: str, needs_every_option: bool = False
+) -> Callable[[Callable[[S], Claims]], Rule]:
+    """A rule about a job as a whole, whether it ran or not, or about a snapshot or an upgrade."""
 
-    def register(function: Callable[[Job], Claims]) -> Rule:
-        def claims(job: Job) -> Iterator[tuple[None, Claim]]:
-            return ((None, claim) for claim in function(job))
+    def register(function: Callable[[S], Claims]) -> Rule:
+        def claims(subject: S) -> Iterator[tuple[None, Claim]]:
+            return ((None, claim) for claim in function(subject))
 
-        return _register(Rule(id, inspect.getdoc(function) or "", source, claims, needs_every_option))
+        return _register(Rule(id, inspect.getdoc(function) or "", source, judges, claims, needs_every_option))
 
     return register
-
-
-def exactly(expected: object, actual: object, what: str, node: str = "", why: str = "") -> Claim:
-    """`what` holds {} where the value goes, as in `{} GPUs`."""
-    return Claim(expected == actual, _said(what.format(expected), why), what.format(actual), node)
-
-
-def between(least: int, most: int | None, actual: int, what: str, node: str = "", why: str = "") -> Claim:
-    if least == most:
-        return exactly(least, actual, what, node, why)
-    span = f"at least {least}" if most is None else f"{least} to {most}" if least else f"at most {most}"
-    held = least <= actual and (most is None or actual <= most)
-    return Claim(held, _said(what.format(span), why), what.format(actual), node)
-
-
-def listed(items: Iterable[object]) -> str:
-    return ",".join(map(str, items)) or "none"
-
-
-def _said(expected: str, why: str) -> str:
-    return f"{expected} ({why})" if why else expected
 
 
 def _register(new: Rule) -> Rule:

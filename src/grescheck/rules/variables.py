@@ -5,8 +5,11 @@ from __future__ import annotations
 from grescheck.model.gres import count_of
 from grescheck.model.job import Job, Part
 from grescheck.model.release import Feature
+from grescheck.rules.claims import Claim, Claims, Code, between, exactly
 from grescheck.rules.devices import stays_within
-from grescheck.rules.registry import Claim, Claims, between, exactly, job_rule, listed, rule
+from grescheck.rules.registry import rule, rule_on
+
+_GPUS_ON_NODE = "SLURM_GPUS_ON_NODE"
 
 
 @rule("variables.ranks", "srun(1) OUTPUT ENVIRONMENT VARIABLES")
@@ -21,12 +24,12 @@ def ranks(part: Part) -> Claims:
     for name, tasks in nodes.items():
         yield _numbered("SLURM_LOCALID", [task.number("SLURM_LOCALID") for task in tasks], name)
         for value in {task.number("SLURM_NNODES") for task in tasks}:
-            yield between(len(nodes), len(part.nodes), value or 0, "SLURM_NNODES={}", name)
+            yield between(Code.VARIABLE, len(nodes), len(part.nodes), value or 0, name, variable="SLURM_NNODES")
 
 
 def _numbered(variable: str, values: list[int | None], node: str = "", count: int = 0) -> Claim:
     found = sorted(values, key=lambda value: -1 if value is None else value)
-    return exactly(listed(range(count or len(values))), listed(found), f"{variable} of {{}}", node)
+    return exactly(Code.NUMBERING, tuple(range(count or len(values))), tuple(found), node, variable=variable)
 
 
 @rule("variables.gpus_on_node", "srun(1) SLURM_GPUS_ON_NODE, SLURM_SHARDS_ON_NODE")
@@ -37,29 +40,27 @@ def gpus_on_node(part: Part) -> Claims:
         if node.gpu_count and part.request.wants_gpus and not part.request.names_gpus_per_node_twice:
             # On whole nodes, or where tasks ask for their own, the step may have fewer than the job.
             least = count_of(part.request.per_task) * len(tasks) or (1 if part.takes_whole_nodes else node.gpu_count)
-            for value in {task.number("SLURM_GPUS_ON_NODE") for task in tasks}:
-                yield between(
-                    min(least, node.gpu_count), node.gpu_count, value or 0, "SLURM_GPUS_ON_NODE={}", node.name
-                )
+            span = (min(least, node.gpu_count), node.gpu_count)
+            for value in {task.number(_GPUS_ON_NODE) for task in tasks}:
+                yield between(Code.VARIABLE, *span, value or 0, node.name, variable=_GPUS_ON_NODE)
         if (shards := count_of(node.gres, "shard")) and part.cluster.has(Feature.SHARDS) and not part.takes_whole_nodes:
             for value in {task.number("SLURM_SHARDS_ON_NODE") for task in tasks}:
-                yield exactly(shards, value, "SLURM_SHARDS_ON_NODE={}", node.name)
+                yield exactly(Code.VARIABLE, shards, value, node.name, variable="SLURM_SHARDS_ON_NODE")
 
 
-@job_rule("variables.batch_script", "sbatch(1) SLURM_JOB_GPUS, SLURM_GPUS_ON_NODE")
+@rule_on(Job, "variables.batch_script", "sbatch(1) SLURM_JOB_GPUS, SLURM_GPUS_ON_NODE")
 def batch_script(job: Job) -> Claims:
     """A batch script sees the job's GPUs on its own node, and SLURM_JOB_GPUS lists their indexes."""
     for part, script in zip(job.parts, job.evidence.scripts):
         for node in (node for node in part.nodes if node.name == script.node):
-            for claim in stays_within(script, node, job.cluster):
-                yield claim._replace(actual=claim.actual.replace("task 0", "the batch script"))
+            yield stays_within(script, node, job.cluster, is_script=True)
             if node.gpu_count and part.request.wants_gpus:
                 least = 1 if part.takes_whole_nodes else node.gpu_count
-                yield between(least, node.gpu_count, len(script.devices), "the batch script sees {} GPU(s)", node.name)
+                yield between(Code.SCRIPT_GPU_COUNT, least, node.gpu_count, len(script.devices), node.name)
                 if job.cluster.has(Feature.GPU_ID_VARIABLES):
-                    actual = script.variables.get("SLURM_JOB_GPUS")
-                    yield exactly(listed(node.gpu_indexes), actual, "SLURM_JOB_GPUS={}", node.name)
+                    expected, actual = ",".join(map(str, node.gpu_indexes)), script.variables.get("SLURM_JOB_GPUS")
+                    yield exactly(Code.VARIABLE, expected, actual, node.name, variable="SLURM_JOB_GPUS")
                 if job.cluster.has(Feature.GPUS_ON_NODE):
                     yield exactly(
-                        node.gpu_count, script.number("SLURM_GPUS_ON_NODE"), "SLURM_GPUS_ON_NODE={}", node.name
+                        Code.VARIABLE, node.gpu_count, script.number(_GPUS_ON_NODE), node.name, variable=_GPUS_ON_NODE
                     )

@@ -11,8 +11,9 @@ from grescheck.errors import UsageError
 from grescheck.model.cluster import GpuLimit
 from grescheck.sandbox.configuration import DATABASE_PORT, SLURMDBD_PORT, Configuration
 from grescheck.sandbox.isolation import Isolation
-from grescheck.sandbox.waiting import wait_until
+from grescheck.sandbox.waiting import wait_for_start
 from grescheck.slurm.client import Client, user_name
+from grescheck.slurm.control import change_accounting
 
 DEFAULT_ACCOUNT = "everyone"
 
@@ -39,7 +40,7 @@ def start_database(isolation: Isolation, mariadbd: Path, environment: Mapping[st
     flags = ["--no-defaults", "--skip-grant-tables", "--debug-no-sync"]
     command = [str(mariadbd), *flags, *(f"--{name}={value}" for name, value in options.items())]
     isolation.start_daemons(f"{shlex.join(command)} &", environment)
-    wait_until((folder / "mariadb.socket").exists, "database", folder)
+    wait_for_start((folder / "mariadb.socket").exists, "database", folder)
 
 
 def _procedures_table(mariadbd: Path) -> str:
@@ -75,8 +76,8 @@ def start_slurmdbd(isolation: Isolation, configuration: Configuration, munge_soc
     file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     # Newer MariaDB clients otherwise insist on TLS.
     environment = client.variables({"MARIADB_TLS_DISABLE_PEER_VERIFICATION": "1"})
-    isolation.start_daemons(f"{isolation.folder}/bin/slurmdbd -D &", environment)
-    wait_until(lambda: not client.run("sacctmgr", "show", "cluster").returncode, "slurmdbd", folder)
+    isolation.start_daemons(f"{configuration.programs}/slurmdbd -D &", environment)
+    wait_for_start(lambda: not client.run("sacctmgr", "show", "cluster").returncode, "slurmdbd", folder)
 
 
 def add_cluster(configuration: Configuration, client: Client) -> None:
@@ -84,8 +85,8 @@ def add_cluster(configuration: Configuration, client: Client) -> None:
     name = configuration.cluster_name
     qos = [each.name for each in configuration.layout.qos if each.name != "normal"]
     if qos and configuration.copy == 0:  # a QOS belongs to the whole database
-        _change(client, "add", "qos", ",".join(qos))
-    _change(client, "add", "cluster", name, "DefaultQOS=normal", f"QOS={','.join(['normal', *qos])}")
+        change_accounting(client, "add", "qos", ",".join(qos))
+    change_accounting(client, "add", "cluster", name, "DefaultQOS=normal", f"QOS={','.join(['normal', *qos])}")
     if user_name() != "root":  # who has an account already
         _add_user(configuration, client, DEFAULT_ACCOUNT)
 
@@ -94,7 +95,7 @@ def add_limits(configuration: Configuration, client: Client) -> None:
     """After slurmctld has started, since only then does the database know gres/gpu."""
     for qos in configuration.layout.qos if configuration.copy == 0 else ():
         if limits := _limits(qos, "MaxTRESPerJob", "MaxTRESPerUser"):
-            _change(client, "modify", "qos", qos.name, "set", *limits)
+            change_accounting(client, "modify", "qos", qos.name, "set", *limits)
     for account in configuration.layout.accounts:
         if account.name not in ("root", DEFAULT_ACCOUNT):
             _add_user(configuration, client, account.name, *_limits(account, "MaxTRESPerJob", "GrpTRES"))
@@ -102,8 +103,8 @@ def add_limits(configuration: Configuration, client: Client) -> None:
 
 def _add_user(configuration: Configuration, client: Client, account: str, *limits: str) -> None:
     cluster = f"cluster={configuration.cluster_name}"
-    _change(client, "add", "account", account, cluster)
-    _change(client, "add", "user", user_name(), f"account={account}", cluster, *limits)
+    change_accounting(client, "add", "account", account, cluster)
+    change_accounting(client, "add", "user", user_name(), f"account={account}", cluster, *limits)
 
 
 def _limits(limit: GpuLimit, per_job: str, at_once: str) -> list[str]:
@@ -116,7 +117,3 @@ def _limits(limit: GpuLimit, per_job: str, at_once: str) -> list[str]:
         for name, most in counts.items()
         if any(most.values())
     ]
-
-
-def _change(client: Client, *arguments: str) -> None:
-    client.output("sacctmgr", "--immediate", *arguments)

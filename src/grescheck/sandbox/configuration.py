@@ -9,8 +9,9 @@ from pathlib import Path
 
 from grescheck.errors import UsageError
 from grescheck.model import hostlist
-from grescheck.model.cluster import SLURM_KEYS_OF_DEFAULTS, Cluster, Defaults, Node, Partition
+from grescheck.model.cluster import SLURM_KEYS_OF_DEFAULTS, Cluster, Defaults, Partition
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU
+from grescheck.model.node import Node
 from grescheck.model.release import Release
 from grescheck.model.site import Site
 from grescheck.sandbox.cgroups import is_v2
@@ -40,6 +41,11 @@ class Configuration:
         return self.sandbox_folder / str(self.copy)
 
     @property
+    def programs(self) -> Path:
+        """A folder of links. Each copy has its own, since any one may be upgraded."""
+        return self.folder / "bin"
+
+    @property
     def cluster_name(self) -> str:
         """Copies that share a database must differ in name."""
         name = re.sub(r"[^\w-]", "_", self.layout.name.lower()) or "sandbox"
@@ -47,7 +53,7 @@ class Configuration:
 
     @property
     def plugins(self) -> Path | None:
-        """A link with a name that slurm.conf can hold."""
+        """A link whose path is plain enough for slurm.conf. Each release has its own, which its running steps keep."""
         return self.installation.plugins and self.sandbox_folder / f"plugins-{self.installation.release}"
 
     @property
@@ -186,9 +192,8 @@ def allocation_lines(cluster: Cluster, partition_name: str | None) -> list[str]:
     lines = _assignments(_allocation(cluster))
     for nodes in cluster.shapes_of(partition):
         described = {"NodeName": hostlist.fold(node.name for node in nodes), **_hardware(nodes[0])}
-        lines.append(
-            " ".join(_assignments(described)) + f"  # gres.conf has Cores=: {nodes[0].gres}" * nodes[0].has_affinity
-        )
+        remark = f"  # gres.conf has Cores=: {nodes[0].gres}" if nodes[0].has_affinity else ""
+        lines.append(" ".join(_assignments(described)) + remark)
     return [*lines, " ".join(_assignments(_partition(partition)))]
 
 

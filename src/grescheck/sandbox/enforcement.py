@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from grescheck.errors import UsageError
-from grescheck.model.cluster import Node
+from grescheck.model.node import Node
 from grescheck.sandbox import cgroups
 from grescheck.sandbox.configuration import Configuration
 

@@ -15,7 +15,8 @@ from grescheck.model.release import Release
 from grescheck.sandbox import debian
 
 _NEEDED = ("slurmctld", "slurmd", "slurmstepd", "srun", "sbatch", "salloc", "scontrol", "squeue", "scancel")
-_OPTIONAL = ("slurmdbd", "sacct", "sacctmgr", "sattach", "sdiag", "sinfo", "sprio", "sshare", "sstat", "munged")
+_FOR_ACCOUNTING = ("slurmdbd", "sacct", "sacctmgr")
+_OPTIONAL = (*_FOR_ACCOUNTING, "sattach", "sdiag", "sinfo", "sprio", "sshare", "sstat", "munged")
 _PACKAGES = ("slurmctld", "slurmd", "slurm-client", "slurmdbd", "munge")
 
 
@@ -39,13 +40,15 @@ def check_choice(choice: str | None) -> None:
     raise UsageError(f"--slurm {choice} {kind}; choose {', '.join(debian.SUITES)}, or the prefix of your own build")
 
 
-def find_installation(choice: str | None) -> Installation:
+def find_installation(choice: str | None, with_accounting: bool = False) -> Installation:
+    """Without a choice, the host's Slurm if it has every daemon that is needed, and else Debian's."""
     check_choice(choice)
     if choice in debian.SUITES:
         return _from_debian(choice)
     folders = [Path(choice).absolute() / name for name in ("bin", "sbin")] if choice else _host_folders()
     programs = _programs_in(folders)
-    if missing := [name for name in _NEEDED if name not in programs]:
+    needed = (*_NEEDED, *_FOR_ACCOUNTING) if with_accounting else _NEEDED
+    if missing := [name for name in needed if name not in programs]:
         if choice:
             raise UsageError(f"--slurm {choice}: its bin/ and sbin/ lack {', '.join(missing)}")
         return _from_debian(debian.host_release())

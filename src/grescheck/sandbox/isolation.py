@@ -64,10 +64,17 @@ class Isolation:
             raise GrescheckError(f"the sandbox did not start:\n{log.read_text(errors='replace')}")
 
     def stop_daemons(self, pid_files: Sequence[Path]) -> None:
-        """With TERM, so that they save their state; a slurmd has been seen to hang on it, hence the KILL."""
-        for pid in [int(file.read_text()) for file in pid_files]:
+        """With TERM, so that they save their state. KILL follows after 10 s, since a slurmd can hang on TERM."""
+        for pid in [int(file.read_text()) for file in pid_files if file.exists()]:
             wait = f"n=0; while kill -0 {pid} 2>/dev/null && [ $((n += 1)) -lt 200 ]; do sleep 0.05; done"
-            self.start_daemons(f"kill {pid}; {wait}; kill -9 {pid} 2>/dev/null || :", clean_environment())
+            stop = f"kill {pid} || exit 0; kill -CONT {pid} || :; {wait}; kill -9 {pid} 2>/dev/null || :"
+            self.start_daemons(stop, clean_environment())
+        for file in pid_files:
+            file.unlink(missing_ok=True)
+
+    def send_signal(self, number: int, pid_files: Sequence[Path]) -> None:
+        pids = " ".join(str(int(file.read_text())) for file in pid_files)
+        self.start_daemons(f"kill -{int(number)} {pids}", clean_environment())
 
     def close(self) -> None:
         if self._keeper.returncode is None:

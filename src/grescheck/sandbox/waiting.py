@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import re
-import time
 from pathlib import Path
 from typing import Callable
 
 from grescheck.errors import GrescheckError
+from grescheck.polling import poll
 
 START_TIMEOUT = 120
 _HOPELESS = re.compile("fatal:|Aborting|initialization failed")
 _HARMLESS = re.compile("state (save )?file|pmix", re.IGNORECASE)  # every first start says these
 
 
-def wait_until(ready: Callable[[], bool], what: str, logs: Path) -> None:
-    started = time.monotonic()
-    while not ready():
-        waited = time.monotonic() - started
-        problems = _problems(logs) if waited > 1 else []
-        if waited > START_TIMEOUT or any(map(_HOPELESS.search, problems)):
-            raise GrescheckError("\n".join([f"the sandbox's {what} did not start", *problems[-15:]]))
-        time.sleep(min(0.02 + waited / 10, 0.5))
+def wait_for_start(ready: Callable[[], object], what: str, logs: Path) -> None:
+    # Most daemons are up within a second, and until then their logs are not worth reading.
+    if poll(ready, 1):
+        return
+    poll(lambda: ready() or any(map(_HOPELESS.search, _problems(logs))), START_TIMEOUT)
+    if not ready():
+        raise GrescheckError("\n".join([f"the sandbox's {what} did not start", *_problems(logs)[-15:]]))
 
 
 def _problems(folder: Path) -> list[str]:

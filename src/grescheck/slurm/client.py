@@ -10,7 +10,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from grescheck.errors import NoAnswer, NoEvidence, UsageError
+from grescheck.errors import Cause, NoEvidence, UsageError
+from grescheck.slurm import messages
 
 # Inherited from a job or a profile, these change what a launcher asks for, a query prints or a task sees.
 _STEERS_SLURM = re.compile(
@@ -25,6 +26,12 @@ def user_name() -> str:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError as error:
         raise UsageError(f"Slurm needs a user name, and user {os.geteuid()} has none on this machine") from error
+
+
+def failure(what: str, said: str) -> NoEvidence:
+    """For a command that Slurm answered with an error."""
+    cause = Cause.OUTAGE if messages.OUTAGE.search(said) else Cause.COMMAND_FAILED
+    return NoEvidence(f"{what}: {said.strip()}", cause, said.strip())
 
 
 def clean_environment() -> dict[str, str]:
@@ -66,11 +73,13 @@ class Client:
         except FileNotFoundError as error:
             raise UsageError(f"{error.filename} is not on PATH; load the Slurm client commands first") from error
         except subprocess.TimeoutExpired as error:
-            raise NoAnswer(f"`{shlex.join(arguments)}` gave no answer in {self.timeout:g} s") from error
+            said = (error.stderr or b"").decode(errors="replace").strip()
+            problem = f"`{shlex.join(arguments)}` gave no answer in {self.timeout:g} s"
+            raise NoEvidence(problem, Cause.NO_ANSWER, said) from error
 
     def output(self, *arguments: str, extra: Mapping[str, str] | None = None) -> str:
         """What a query printed. One that fails proves nothing about the cluster."""
         done = self.run(*arguments, extra=extra)
         if done.returncode:
-            raise NoEvidence(f"`{shlex.join(arguments)}` failed: {(done.stderr or done.stdout).strip()}")
+            raise failure(f"`{shlex.join(arguments)}` failed", done.stderr or done.stdout)
         return done.stdout

@@ -7,12 +7,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from grescheck.errors import NoEvidence, UsageError
+from grescheck.errors import Cause, NoEvidence, UsageError
 from grescheck.model import hostlist
-from grescheck.model.cluster import SLURM_KEYS_OF_DEFAULTS, Cluster, Node, Partition, Settings
+from grescheck.model.cluster import SLURM_KEYS_OF_DEFAULTS, Cluster, Partition, Settings
 from grescheck.model.gres import parse_gres, parse_tres
+from grescheck.model.node import Node
 from grescheck.model.release import Release
 from grescheck.model.scope import Restrictions
+from grescheck.slurm import messages
 from grescheck.slurm.client import Client, user_name
 from grescheck.slurm.fields import fields_of, pairs, records, understanding
 from grescheck.slurm.limits import discover_limits
@@ -20,11 +22,10 @@ from grescheck.slurm.limits import discover_limits
 _UNSET = ("", "(null)", "none", "unlimited", "n/a")
 
 
-def discover(client: Client) -> Cluster:
-    config = read_config(client)
+def discover(client: Client, config: dict[str, str]) -> Cluster:
     partitions = _unless_private(client, "partitions", "--all", "show", "partitions")
     if "PartitionName=" not in partitions and "No partitions" in partitions:
-        raise NoEvidence("the cluster shows us no partition")
+        raise NoEvidence("the cluster shows us no partition", Cause.NODES_UNAVAILABLE)
     with understanding("scontrol show config", "\n".join(f"{key} = {value}" for key, value in config.items())):
         name, version, settings = config["ClusterName"], config["SLURM_VERSION"], parse_settings(config)
         Release.parse(version)
@@ -47,7 +48,7 @@ def read_config(client: Client) -> dict[str, str]:
 def discover_nodes(client: Client, name: str = "") -> tuple[Node, ...]:
     text = _unless_private(client, "nodes", "--all", "--details", "show", "nodes", *filter(None, [name]))
     if "NodeName=" not in text and "No nodes" in text:
-        raise NoEvidence("the cluster shows us no node")
+        raise NoEvidence("the cluster shows us no node", Cause.NODES_UNAVAILABLE)
     return parse_nodes(text)
 
 
@@ -55,7 +56,7 @@ def _unless_private(client: Client, kind: str, *arguments: str) -> str:
     try:
         return client.output("scontrol", *arguments)
     except NoEvidence as error:
-        if "Access/permission denied" in str(error):
+        if messages.PERMISSION_DENIED.search(error.said):
             advice = f"With PrivateData={kind}, run as a user whose AdminLevel is Operator or above"
             raise UsageError(f"Slurm hides its {kind} from {user_name()} ({error}). {advice}") from error
         raise
@@ -72,8 +73,8 @@ def is_federated(client: Client) -> bool:
     return "Federation:" in client.output("scontrol", "show", "federation")
 
 
-def discover_restrictions(client: Client, partition: Partition) -> Restrictions:
-    config, record = read_config(client), client.output("scontrol", "--all", "show", "partition", partition.name)
+def discover_restrictions(client: Client, config: dict[str, str], partition: Partition) -> Restrictions:
+    record = client.output("scontrol", "--all", "show", "partition", partition.name)
     with understanding("scontrol show config and partition", f"{config}\n{record}"):
         return Restrictions(
             has_backfill="backfill" in config["SchedulerType"],
@@ -93,9 +94,8 @@ def personal_defaults(client: Client) -> Path | None:
     return file if "user_defaults" in config.get("CliFilterPlugins", "") else None
 
 
-def not_modelled(client: Client) -> list[str]:
+def not_modelled(config: dict[str, str]) -> list[str]:
     """The settings in use that can change what a job gets, and that a site file has no key for."""
-    config = read_config(client)
     keys = (
         "CliFilterPlugins",
         "Prolog",

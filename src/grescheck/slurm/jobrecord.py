@@ -10,6 +10,7 @@ import parse
 from grescheck.model import hostlist
 from grescheck.model.evidence import Allocation, NodeGrant
 from grescheck.model.gres import parse_gres, parse_tres
+from grescheck.model.states import JobState
 from grescheck.model.units import parse_indexes, parse_memory
 from grescheck.slurm.client import Client
 from grescheck.slurm.fields import fields_of, records, understanding
@@ -23,11 +24,11 @@ def show_job(client: Client, job_id: int | str) -> tuple[Allocation, ...]:
 
 def parse_jobs(text: str) -> tuple[Allocation, ...]:
     """One for each heterogeneous component or array element."""
-    found = [_parse_job(record) for record in records(text, "JobId")]
+    found = [parse_job(record) for record in records(text, "JobId")]
     return tuple(sorted(found, key=lambda each: (each.het_offset, len(each.array_task), each.array_task)))
 
 
-def _parse_job(record: str) -> Allocation:
+def parse_job(record: str) -> Allocation:
     # All that matters comes before the comment, the command and the submit line, which may hold anything.
     lines = list(itertools.takewhile(lambda line: not line.startswith("   MinCPUsNode="), record.splitlines()))
     node_lines = [line.strip() for line in lines if line.startswith("     Nodes=")]
@@ -37,14 +38,19 @@ def _parse_job(record: str) -> Allocation:
             if sum(line.startswith(f"   {key}=") for line in others) > 1:
                 raise ValueError(f"it has {key} twice")
         fields = fields_of(others, free_text=("JobName",))
-        state = fields["JobState"]
+        state = JobState(fields["JobState"])
         requested = parse_tres(fields["ReqTRES"] if "ReqTRES" in fields else fields["TRES"])
-        allocated = parse_tres(fields["AllocTRES"]) if "ReqTRES" in fields else {} if state == "PENDING" else requested
+        if "ReqTRES" in fields:
+            allocated = parse_tres(fields["AllocTRES"])
+        else:
+            allocated = {} if state is JobState.PENDING else requested
         for tres in (requested, allocated):
             parse_memory(tres.get("mem", "0"))
-        nodes = tuple(node for line in node_lines for node in _parse_nodes(line)) if state == "RUNNING" else ()
-        if state == "RUNNING" and not nodes:
-            raise ValueError("it is running, and has no per-node lines")
+        # A job that has ended or was requeued still shows the lines of what it had.
+        has_nodes = not (state.is_over or state is JobState.PENDING)
+        nodes = tuple(node for line in node_lines for node in _parse_nodes(line)) if has_nodes else ()
+        if state in (JobState.RUNNING, JobState.SUSPENDED) and not nodes:
+            raise ValueError(f"it is {state}, and has no per-node lines")
         return Allocation(
             job_id=int(fields["JobId"]),
             state=state,
@@ -60,6 +66,7 @@ def _parse_job(record: str) -> Allocation:
             batch_host=fields.get("BatchHost", ""),
             het_offset=int(fields.get("HetJobOffset", 0)),
             array_task=fields.get("ArrayTaskId", ""),
+            was_suspended=fields.get("SuspendTime", "None") != "None",
             raw=_without_free_text(record),
         )
 

@@ -14,11 +14,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from grescheck.errors import NoEvidence, UsageError
+from grescheck.errors import Cause, NoEvidence, UsageError
+from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
 from grescheck.model.units import parse_indexes
-from grescheck.slurm import probe, scripts
-from grescheck.slurm.client import Client, user_name
+from grescheck.slurm import control, probe, scripts
+from grescheck.slurm.client import Client
 
 # A step that takes nothing from the job's own.
 _BESIDE_THE_JOB = ("--overlap", "--immediate=5", "--gres=none", "--mem=0", "-N1", "-n1", "--chdir=/")
@@ -33,6 +34,7 @@ class Ticket:
     minutes: int
     step_patience: int
     folder: Path  # for a batch job's report; the nodes may or may not share it
+    nice: int = 0
     folder_on_nodes: Path = Path("/tmp")  # for the report where they do not; its name holds the run's random id
 
 
@@ -41,6 +43,7 @@ class Launch(ABC):
         self.submission, self.client, self.ticket = submission, client, ticket
         self.output = ""  # the launcher's own, and any tasks' that it relays
         self.status: int | None = None  # the launcher's exit status, once it has given up on the job or finished it
+        self.timed_out = False  # we stopped waiting for the launcher's answer
 
     @abstractmethod
     def start(self) -> None: ...
@@ -71,7 +74,7 @@ class Launch(ABC):
 
     @property
     def has_reported(self) -> bool:
-        if self.submission.launcher == "srun":
+        if self.submission.launcher is Launcher.SRUN:
             return probe.all_tasks_reported(self.output)
         return all(probe.DONE in report for report in self.reports.values())
 
@@ -88,7 +91,9 @@ class Launch(ABC):
         launcher, arguments = self.submission.launcher, []
         for at, component in enumerate(self.submission.components):
             ours = [f"--job-name={self.ticket.name}", f"--time={self.ticket.minutes}", *extra]
-            program = [*probe.RUN_PROBE, str(at)] if launcher == "srun" and not self.submission.terminal else []
+            if self.ticket.nice:
+                ours.append(f"--nice={self.ticket.nice}")
+            program = [*probe.RUN_PROBE, str(at)] if launcher is Launcher.SRUN and not self.submission.terminal else []
             arguments += [":", *ours, *component.options(), *program]
         return [launcher, *arguments[1:]]
 
@@ -96,7 +101,7 @@ class Launch(ABC):
         ours = {"GRESCHECK_PROBE": probe.source(), "GRESCHECK_PAYLOAD": self.submission.payload}
         ours["GRESCHECK_LIST_DEVICES"] = "yes" if self.submission.list_devices else ""
         ours["GRESCHECK_PAYLOAD_TIMEOUT"] = str(self.submission.payload_timeout)
-        if self.submission.launcher == "salloc":
+        if self.submission.launcher is Launcher.SALLOC:
             ours["GRESCHECK_SCRIPT"] = scripts.interactive(self.submission, self.ticket.step_patience)
         return {**ours, **self.submission.variables}
 
@@ -105,7 +110,7 @@ class PipedLaunch(Launch):
     """srun or salloc. The job holds while it reads our end of its standard input."""
 
     def start(self) -> None:
-        if self.submission.launcher == "srun":
+        if self.submission.launcher is Launcher.SRUN:
             arguments = self._arguments("--export=ALL")
         else:
             arguments = [*self._arguments(), "/bin/sh", "-c", 'eval "$GRESCHECK_SCRIPT"']
@@ -174,14 +179,14 @@ class BatchLaunch(Launch):
         try:
             done = self.client.run(*arguments, input=script, extra=self._variables())
         except NoEvidence as error:
-            self.output, self.status = f"Socket timed out: {error}", 1
+            self.output, self.status, self.timed_out = error.said, 1, True
             return
         self.output = done.stderr + done.stdout
         accepted = re.search(r"^(\d+)(?:;(\S+))?$", done.stdout, re.MULTILINE)
         if accepted and accepted[2] and accepted[2].lower() != self.ticket.cluster_name.lower():
-            # Here, that id is somebody else's job.
-            self.client.run("scancel", f"--clusters={accepted[2]}", f"--user={user_name()}", accepted[1])
-            raise NoEvidence(f"the site sent the job to cluster {accepted[2]}, so we cancelled it there")
+            # On our own cluster, that id may be somebody else's job.
+            control.cancel(self.client, [int(accepted[1])], cluster_name=accepted[2])
+            raise NoEvidence(f"the site sent the job to cluster {accepted[2]}, so we cancelled it there", Cause.MOVED)
         if accepted and not done.returncode:
             self._id, self.output = int(accepted[1]), done.stderr
         else:
@@ -189,7 +194,7 @@ class BatchLaunch(Launch):
 
     def adopt(self, job_id: int) -> None:
         """The controller took the job although sbatch never heard so."""
-        self._id, self.status, self.output = job_id, None, ""
+        self._id, self.status, self.output, self.timed_out = job_id, None, "", False
 
     def poll(self, seconds: float) -> None:
         time.sleep(min(seconds, 0.03) if self.status is None else 0)
@@ -203,13 +208,15 @@ class BatchLaunch(Launch):
         for index, (job_id, host) in hosts.items():
             if index in self._reports and probe.DONE not in self._reports[index]:
                 step = [*_BESIDE_THE_JOB, f"--nodelist={host}"]
-                step += ["--het-group=0"] * (len(self.submission.components) > 1)
+                if len(self.submission.components) > 1:
+                    step.append("--het-group=0")
                 path = shlex.quote(f"{self._path_on_node}.{index}")
                 done = self.client.run("srun", f"--jobid={job_id}", *step, "/bin/sh", "-c", f"cat {path} 2>&- || :")
                 self._reports[index] = done.stdout if probe.MARK in done.stdout else self._reports[index]
 
     def release(self, fail: bool = False) -> None:
-        self.client.output("scancel", "--batch", f"--signal={'USR2' if fail else 'USR1'}", str(self._id))
+        assert self._id
+        control.signal_batch_script(self.client, self._id, "USR2" if fail else "USR1")
         self.status = 0
 
     def close(self) -> None:

@@ -30,13 +30,17 @@ OUTAGE = _any_of(
     "I/O error writing script",
     "error: .*(munge|credential|authentication)",
 )
+# Nothing listens on the controller's port. One that is merely slow times out instead.
+NO_CONTROLLER = _any_of("connect failure")
+PERMISSION_DENIED = _any_of("Access/permission denied")
+ERROR = re.compile("error|fatal")
 SUBMIT_LIMIT = _any_of(r"(Max|Grp)SubmitJob", "MaxJobCount limit reached")
 WAS_ALLOCATED = _any_of("Unable to create step for job", "Granted job allocation")
 # The site turned the user away, whatever the arithmetic.
 POLICY = _any_of(
     "violates accounting/QOS policy",
     "Invalid (account|qos|wckey|partition name)",
-    "Access/permission denied",
+    PERMISSION_DENIED.pattern,
     "not permitted to use this partition",
     "time limit is invalid",
     "Required partition not available",
@@ -47,7 +51,7 @@ POLICY = _any_of(
 DISTURBANCE = _any_of(
     OUTAGE.pattern,
     r"CANCELLED AT",
-    # srun and salloc say these of a refusal too.
+    # srun and salloc also print these two after a refusal, so they count only where there was none.
     r"\A(?![\s\S]*(allocate failed|Unable to (allocate|create step)))[\s\S]*(has been revoked|Force Terminated)",
     "Job step aborted",
     "Job/step already completing",

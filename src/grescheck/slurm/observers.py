@@ -5,15 +5,16 @@ from __future__ import annotations
 import importlib.util
 import json
 import sys
-import time
 from typing import Any
 
-from grescheck.errors import NoEvidence
+from grescheck.errors import Cause, NoEvidence
 from grescheck.model.cluster import Cluster
 from grescheck.model.evidence import NodeGrant, Observation
 from grescheck.model.gres import parse_gres, parse_tres
 from grescheck.model.release import Feature
-from grescheck.slurm.client import Client
+from grescheck.model.states import JobState
+from grescheck.polling import poll
+from grescheck.slurm.client import Client, failure
 from grescheck.slurm.fields import understanding
 
 _ACCOUNTING_DELAY = 30
@@ -55,7 +56,7 @@ def _json(client: Client, cluster: Cluster, job_id: int) -> Observation:
     if done.returncode and any(word in done.stderr for word in ("serializer", "plugin", "data_parser")):
         return Observation(unavailable=f"this Slurm was built without JSON: {done.stderr.strip().splitlines()[-1]}")
     if done.returncode:
-        raise NoEvidence(f"scontrol --json failed: {done.stderr.strip()}")
+        raise failure("scontrol --json failed", done.stderr)
     return parse_json(done.stdout)
 
 
@@ -79,14 +80,17 @@ def _pyslurm_node(name: str, node: dict[str, Any]) -> NodeGrant:
 def _sacct(client: Client, cluster: Cluster, job_id: int) -> Observation:
     if not cluster.settings.accounting:
         return Observation(unavailable="the cluster has no accounting database")
-    deadline = time.monotonic() + _ACCOUNTING_DELAY
-    while time.monotonic() < deadline:
-        text = client.output(
-            "sacct", "--allocations", "--noheader", "--parsable2", f"--jobs={job_id}", "--format=State,AllocTRES"
-        )
-        for state, _, tres in (line.partition("|") for line in text.splitlines()):
-            if state == "RUNNING":
-                with understanding("sacct's output", text):
-                    return Observation(tres=parse_tres(tres) or {"cpu": "0"})
-        time.sleep(0.5)
-    raise NoEvidence(f"job {job_id} did not reach sacct in {_ACCOUNTING_DELAY} s")
+    if observation := poll(lambda: _in_sacct(client, job_id), _ACCOUNTING_DELAY):
+        return observation
+    raise NoEvidence(f"job {job_id} did not reach sacct in {_ACCOUNTING_DELAY} s", Cause.NO_ANSWER)
+
+
+def _in_sacct(client: Client, job_id: int) -> Observation | None:
+    text = client.output(
+        "sacct", "--allocations", "--noheader", "--parsable2", f"--jobs={job_id}", "--format=State,AllocTRES"
+    )
+    for state, _, tres in (line.partition("|") for line in text.splitlines()):
+        if state == JobState.RUNNING:
+            with understanding("sacct's output", text):
+                return Observation(tres=parse_tres(tres) or {"cpu": "0"})
+    return None

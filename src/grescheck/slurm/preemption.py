@@ -8,7 +8,8 @@ from grescheck.errors import NoEvidence, UsageError
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Partition
 from grescheck.model.request import Request
-from grescheck.slurm.client import Client
+from grescheck.model.states import Launcher
+from grescheck.slurm.client import Client, failure
 from grescheck.slurm.discovery import read_config
 from grescheck.slurm.limits import associations, table
 
@@ -34,14 +35,14 @@ def preempts_anywhere(cluster: Cluster) -> bool:
     return bool(cluster.settings.preempt_type) or any(map(_forces_sharing, cluster.partitions))
 
 
-def partition_it_would_get(client: Client, launcher: str, request: Request, minutes: int) -> str:
+def partition_it_would_get(client: Client, launcher: Launcher, request: Request, minutes: int) -> str:
     """After the site's plugins. Submits nothing."""
     # salloc has no --test-only, and a plugin sees its job much as it sees srun's.
-    command, program = ("sbatch", "--wrap=true") if launcher == "sbatch" else ("srun", "true")
+    command, program = ("sbatch", "--wrap=true") if launcher is Launcher.SBATCH else ("srun", "true")
     said = client.run(command, "--test-only", f"--time={minutes}", *request.options(), program).stderr
     if found := re.search(r"to start at .* in partition (\S+)", said):
         return found[1]
-    raise NoEvidence(f"`{command} --test-only` does not say where a GPU job would go: {said.strip()}")
+    raise failure(f"`{command} --test-only` does not say where a GPU job would go", said)
 
 
 def _forces_sharing(partition: Partition) -> bool:

@@ -5,46 +5,35 @@ from __future__ import annotations
 import re
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import parse
 
 from grescheck.errors import NotUnderstood
 from grescheck.model import hostlist
+from grescheck.model.snapshot import Listing
+from grescheck.model.states import JobState
 from grescheck.slurm.client import Client, user_name
+from grescheck.slurm.fields import understanding
 
 _MARK = "@job"
 _LINE = parse.compile(_MARK + "|{id:d}|{state:w}|<{nodes:S}|{name:S}|{reason}", case_sensitive=True)
-_ID_AND_STATE = parse.compile(_MARK + "|{id:d}|{state}", case_sensitive=True)
-_OVER = {
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "TIMEOUT",
-}
+_LISTING = re.compile(rf"{_MARK}\|(\d+)\|(\w+)\|<(\S*)>")
 
 
 @dataclass(frozen=True)
 class Entry:
     job_id: int
     name: str
-    state: str
+    state: JobState
     reason: str
     nodes: tuple[str, ...]
 
     @property
-    def is_over(self) -> bool:
-        return self.state in _OVER
-
-    @property
     def is_active(self) -> bool:
         """Whether scancel has anything to do."""
-        return not self.is_over and self.state != "COMPLETING"
+        return not self.state.is_over and self.state is not JobState.COMPLETING
 
 
 def my_jobs(client: Client, *filters: str) -> list[Entry]:
@@ -60,27 +49,25 @@ def parse_entry(line: str) -> Entry | None:
         if "<grescheck-" in line and " " not in line.partition("<grescheck-")[2].partition(">")[0]:
             raise NotUnderstood("squeue's output", line)
         return None
-    nodes = hostlist.expand(match["nodes"].partition(">")[0].replace("(null)", ""))
-    return Entry(match["id"], match["name"][1:-1], match["state"], match["reason"][1:-1], nodes)
+    with understanding("squeue's output", line):
+        nodes = _nodes(match["nodes"].partition(">")[0])
+        return Entry(match["id"], match["name"][1:-1], JobState(match["state"]), match["reason"][1:-1], nodes)
 
 
-def ended_jobs(client: Client) -> set[int]:
-    """Of every user, as far as the controller remembers and shows them."""
-    return {job_id for job_id, state in _job_states(client).items() if state in _OVER}
+def all_jobs(client: Client) -> tuple[Listing, ...]:
+    """Of every user, ended or not, as far as the controller remembers and shows them. No column is free text."""
+    return tuple(map(parse_listing, _job_lines(client, "%A|%T|<%N>", "--local", "--states=all")))
 
 
-def jobs_ever_on(client: Client, nodes: str) -> set[int]:
-    """Of every user, ended or not."""
-    return set(_job_states(client, f"--nodelist={nodes}"))
+def parse_listing(line: str) -> Listing:
+    if not (match := _LISTING.fullmatch(line)):
+        raise NotUnderstood("squeue's output", line)
+    with understanding("squeue's output", line):
+        return Listing(int(match[1]), JobState(match[2]), _nodes(match[3]))
 
 
-def _job_states(client: Client, *filters: str) -> dict[int, str]:
-    states = {}
-    for line in _job_lines(client, "%A|%T", "--states=all", *filters):
-        if not (match := _ID_AND_STATE.parse(line)):
-            raise NotUnderstood("squeue's output", line)
-        states[match["id"]] = match["state"]
-    return states
+def _nodes(text: str) -> tuple[str, ...]:
+    return hostlist.expand(text.replace("(null)", ""))
 
 
 def _job_lines(client: Client, columns: str, *filters: str) -> list[str]:
@@ -89,9 +76,9 @@ def _job_lines(client: Client, columns: str, *filters: str) -> list[str]:
     return [line for line in text.splitlines() if line.startswith(_MARK)]
 
 
-def step_count(client: Client, entries: list[Entry]) -> int:
+def step_count(client: Client, job_ids: Iterable[int]) -> int:
     """How many of these jobs have a step of their own."""
-    ids = ",".join(str(entry.job_id) for entry in entries)
+    ids = ",".join(map(str, job_ids))
     text = client.output("squeue", "--all", "--noheader", "--steps", f"--jobs={ids}", "--format=%i")
     return len(re.findall(r"^[\d+_]+\.\d", text, re.MULTILINE))
 

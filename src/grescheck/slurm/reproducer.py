@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 
+from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
 from grescheck.slurm import scripts
 
@@ -16,8 +17,8 @@ def reproducer(submission: Submission) -> str:
     options = " : ".join(shlex.join(component.options()) for component in submission.components)
     if submission.payload:
         return f"srun --label {options} sh -c {shlex.quote(submission.payload)}"
-    if submission.launcher == "srun":
-        pty = "--pty " * submission.terminal
+    if submission.launcher is Launcher.SRUN:
+        pty = "--pty " if submission.terminal else ""
         return f"""{" ".join(start)} {pty}{options} sh -c '{task}; [ "$SLURM_PROCID" != 0 ] || {record}'"""
 
     def step(request_options: list[str], hold: str = "") -> str:
@@ -34,7 +35,7 @@ def reproducer(submission: Submission) -> str:
     for group in submission.steps:
         together = [f"{step(each.options(), '; sleep 5')} & sleep 1" for each in group]
         lines += [*together, "wait"] if len(group) > 1 else [step(group[0].options())]
-    if submission.launcher == "salloc":
+    if submission.launcher is Launcher.SALLOC:
         return f"{' '.join(start)} {options} sh -c {shlex.quote('; '.join(lines))}"
     command = f"{' '.join(start)} --wait --output=grescheck.out {options}"
     if submission.directives:

@@ -10,9 +10,9 @@ from grescheck.model.submission import Submission
 from grescheck.slurm import probe
 from grescheck.slurm.probe import DONE, MARK, RUN_PROBE
 
-# A step that joins others has nothing to wait for but them.
+# Seconds. A step that starts beside others can wait only for them, and they hold until it has given up.
 _PATIENCE_BESIDE_OTHERS = 2
-# However the script ends. The names are emptied first, so that none comes from the user's environment.
+# Cleans up however the script ends. The variables are emptied first, or the user's environment could set them.
 _LEAVE_NOTHING = (
     "folder= own= sleeper=",
     "tidy() {",
@@ -33,7 +33,7 @@ def step_options(submission: Submission) -> list[Request]:
 
 def step_set_up(submission: Submission) -> list[str]:
     """A --distribution that the job was given stays in force."""
-    return ['export SLURM_DISTRIBUTION="${SLURM_DISTRIBUTION:-*,NoPack}"'] * submission.site_packs_steps
+    return ['export SLURM_DISTRIBUTION="${SLURM_DISTRIBUTION:-*,NoPack}"'] if submission.site_packs_steps else []
 
 
 def report(submission: Submission, patience: int) -> str:

@@ -9,6 +9,7 @@ import signal
 import pexpect
 
 from grescheck.errors import UsageError
+from grescheck.model.states import Launcher
 from grescheck.slurm.launchers import Launch
 
 _PROMPT = "grescheck> "
@@ -16,9 +17,9 @@ _PROMPT = "grescheck> "
 
 class TerminalLaunch(Launch):
     def start(self) -> None:
-        is_srun = self.submission.launcher == "srun"
+        is_srun = self.submission.launcher is Launcher.SRUN
         # Not the user's own shell, whose start-up files and history are none of our business.
-        arguments = [*self._arguments(*("--export=ALL", "--pty") * is_srun), "/bin/sh"]
+        arguments = [*(self._arguments("--export=ALL", "--pty") if is_srun else self._arguments()), "/bin/sh"]
         self._to_type = f'eval "${"GRESCHECK_PROBE" if is_srun else "GRESCHECK_SCRIPT"}"'
         shell = {"PS1": _PROMPT, "ENV": os.devnull, "HISTFILE": os.devnull, "TERM": "dumb"}
         program, *rest = self.client.command(arguments)
@@ -65,6 +66,6 @@ class TerminalLaunch(Launch):
     def _wake_shell(self) -> None:
         """A shell that starts before salloc hands it the terminal stops itself, and salloc never continues it."""
         with contextlib.suppress(OSError):
-            # Never the launcher, which would submit its job again.
+            # Not the launcher: a waiting one answers a signal by submitting its job again.
             if (group := os.tcgetpgrp(self._child.child_fd)) not in (0, self._child.pid):
                 os.killpg(group, signal.SIGCONT)

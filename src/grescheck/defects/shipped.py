@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
+from grescheck.defects.entries import Defect, parse_defects
 from grescheck.files import read_text, suite_folder
-from grescheck.rules.defects import Defect, parse_defects
 
 
 @functools.cache

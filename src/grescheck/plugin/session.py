@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import shlex
-import time
 from collections.abc import Generator
 from concurrent import futures
 from pathlib import Path
 
 import pytest
 
-from grescheck.errors import ExitCode, GrescheckError, NoEvidence, NotApplicable
-from grescheck.jobs.cleanup import harm_done
-from grescheck.jobs.interrupts import uninterrupted
-from grescheck.jobs.pool import Pool, Work
-from grescheck.jobs.restarts import Restarts
-from grescheck.jobs.sweep import Sweep
-from grescheck.jobs.target import Target
+from grescheck.errors import ExitCode, GrescheckError, NotApplicable
+from grescheck.jobs.aftermath import Aftermath
+from grescheck.jobs.pool import Pool
+from grescheck.jobs.work import Work
 from grescheck.model.evidence import Outcome
 from grescheck.model.job import Job
-from grescheck.plugin import planning, selection
+from grescheck.plugin import planning, selection, site_checks
 from grescheck.plugin.console import Console, wait_showing
 from grescheck.plugin.declarations import RUN
 from grescheck.plugin.recorder import Recorder
@@ -28,11 +25,12 @@ from grescheck.plugin.reports import blank_result, explained, restate
 from grescheck.results import folder, pages, record
 from grescheck.results.compare import compare
 from grescheck.results.record import Result, Verdict
-from grescheck.results.verdicts import Assessor, BrokenClaims, in_doubt
+from grescheck.results.verdicts import Assessor
 from grescheck.rules.judge import judge
 from grescheck.rules.outcome import what_happened
-from grescheck.rules.registry import Claim
-from grescheck.slurm.known_defects import known_defects
+from grescheck.signals import uninterrupted
+from grescheck.target.base import Target
+from grescheck.workflows.sweep import Sweep
 
 AFTERMATH = Result(
     id="aftermath::nodes_are_left_as_they_were",
@@ -41,15 +39,14 @@ AFTERMATH = Result(
 )
 
 
-class Conductor:
+class Session:
     def __init__(self, config: pytest.Config, target: Target) -> None:
         option, site = config.option, target.options.site
         self.config, self.target, self.console = config, target, Console(config)
         self.directory = Path(option.invoked_from or config.invocation_params.dir)
+        self.site_checks = site_checks.locate(option.checks or (), self.directory)
         self.baseline = record.load(Path(option.baseline)) if option.baseline else None
-        self.assessor = Assessor(
-            known_defects(), site.waivers if site else (), selection.is_strict(config), target.sandbox_command
-        )
+        self.assessor = Assessor(site.waivers if site else (), selection.is_strict(config), target.command_prefix)
         payload = f"cd {shlex.quote(str(self.directory))} 2>/dev/null; {option.payload}" if option.payload else ""
         self.sweep = Sweep(payload, option.payload_timeout, site)
         self.work = Work()  # that of the check in hand
@@ -57,7 +54,6 @@ class Conductor:
         self._in_pool = False  # whether that check's body has run there already
         self._problem: GrescheckError | None = None
         self._inconclusive: list[str] = []
-        self._restarts = Restarts()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -67,7 +63,7 @@ class Conductor:
             out = folder.make_folder(option.out, self.directory)
             folder.set_earlier_aside(out)
             self.recorder = Recorder(self.target, self.assessor, out, selection.description(self.config))
-        if not (self.target.is_sandbox or option.collectonly):
+        if not (self.target.layout or option.collectonly):  # a sandbox starts only once a check needs it
             self._open()
         self.console.line(f"grescheck: checking {self.target.label}")
 
@@ -121,13 +117,10 @@ class Conductor:
         report = yield
         call.excinfo = raised
         if self.recorder and is_verdict:
-            result = self.assessor.assess(blank_result(item), self.work.jobs, explained(raised))
-            if bench := self.work.bench:
-                result, as_judged = self._unless_restarted(result, self.work.began, self.work.ended), result
-                if result is not as_judged:
-                    bench.gpus_proven, bench.gpus_failed = {}, {}
-            self.recorder.add(result, bench, planning.parameters(item).get("swept_node", ""))
-            self._inconclusive += [item.nodeid] * (result.verdict is Verdict.INCONCLUSIVE)
+            result = self.assessor.assess(blank_result(item), dataclasses.replace(self.work, error=explained(raised)))
+            self.recorder.add(result, self.work, planning.parameters(item).get("swept_node", ""))
+            if result.verdict is Verdict.INCONCLUSIVE:
+                self._inconclusive.append(item.nodeid)
             restate(report, result, item)
         return report
 
@@ -161,8 +154,10 @@ class Conductor:
         return not self._problem
 
     def _round(self, session: pytest.Session, plans: dict[pytest.Item, planning.Plan]) -> None:
-        pool = Pool(self.target)
+        pool, aftermath = Pool(self.target), None
         try:
+            if any(plan.submission or plan.action for plan in plans.values()):
+                aftermath = Aftermath(pool)
             order = sorted(plans.items(), key=lambda entry: pool.place_in_line(entry[1].submission))
             awaited = {item: _send(pool, plan) for item, plan in order}
             for item, following in zip(session.items, [*session.items[1:], None]):
@@ -181,31 +176,27 @@ class Conductor:
                         else session.Interrupted(session.shouldstop)
                     )
         except KeyboardInterrupt:
-            self._close(pool, look_at_nodes=False)
+            aftermath = None
             raise
         finally:
-            self._close(pool, look_at_nodes=True)
+            self._close(pool, aftermath)
 
-    def _close(self, pool: Pool, look_at_nodes: bool) -> None:
+    def _close(self, pool: Pool, aftermath: Aftermath | None) -> None:
         assert self.recorder
-        if pool.is_closed:
-            return
+        notes = self.recorder.run.notes
         with uninterrupted():
             pool.close()
-        self.recorder.run.notes += [pool.left_behind] * bool(pool.left_behind)
-        if look_at_nodes and pool.jobs_sent:
-            result = self._unless_restarted(self.assessor.assess(AFTERMATH, [], _aftermath(pool)), 0, time.time())
-            self.recorder.add(result)
-            self.console.aftermath = result
-
-    def _unless_restarted(self, result: Result, began: float, ended: float) -> Result:
-        if result.verdict is not Verdict.FAIL or self.target.is_sandbox:
-            return result
-        restart = self._restarts.disturbing(self.target.lanes.all[0], began, ended)
-        return in_doubt(result, restart) if restart else result
+        if pool.left_behind:
+            notes.append(pool.left_behind)
+        if aftermath and pool.jobs_sent:
+            work, older_faults = aftermath.examine()
+            notes += [note for note in older_faults if note not in notes]
+            self.console.aftermath = self.assessor.assess(AFTERMATH, work)
+            self.recorder.add(self.console.aftermath, work)
 
     def _conclude(self, recorder: Recorder, status: int) -> int:
-        recorder.run.notes += [str(self._problem)] * bool(self._problem)
+        if self._problem:
+            recorder.run.notes.append(str(self._problem))
         recorder.conclude(status)
         run = recorder.run
         files = {}
@@ -246,20 +237,3 @@ def _has_nothing_to_assert_on(job: Job, expected: str) -> bool:
     if expected == RUN:
         raise NotApplicable(f"the documentation does not promise that this runs, and it did not ({what_happened(job)})")
     return False
-
-
-def _aftermath(pool: Pool) -> BaseException | None:
-    if pool.left_behind:
-        return NoEvidence(pool.left_behind)
-    lanes = [lane for lane in pool.target.lanes.all if lane.has_had_jobs]
-    try:
-        harms = {harm for lane in lanes for harm in harm_done(lane, pool.scope, pool.nodes_used, pool.ledger.owns)}
-    except GrescheckError as error:
-        return error
-    # Each copy of a sandbox words the same harm with its own time.
-    ours = {
-        harm.node: Claim(False, "the node is as it was", harm.what, harm.node) for harm in sorted(harms) if harm.is_ours
-    }
-    if ours:
-        return BrokenClaims(list(ours.values()))
-    return NoEvidence("; ".join(f"{harm.node}: {harm.what}" for harm in sorted(harms))) if harms else None

@@ -9,8 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from grescheck.model.cluster import Cluster, Defaults, Node, Partition
+from grescheck.model.cluster import Cluster, Defaults, Partition
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of
+from grescheck.model.node import Node
 from grescheck.model.release import Feature
 from grescheck.model.request import Request
 from grescheck.model.units import divide_up, round_up
@@ -41,7 +42,8 @@ def memory_defaults(request: Request, cluster: Cluster, partition: Partition) ->
         # The manual does not rank a cluster's DefMemPerGPU against a partition's other defaults.
         local += [entry for entry in general if entry[0] == "mem_per_gpu"]
     # A partition's DefMemPerCPU=0 or a job's --mem-per-cpu=0 also means all of the node.
-    return (local or general or [("mem", 0)]) + [("mem", 0)] * (request.mem_per_cpu == 0)
+    options = local or general or [("mem", 0)]
+    return [*options, ("mem", 0)] if request.mem_per_cpu == 0 else options
 
 
 def cpus_per_gpu(request: Request, cluster: Cluster, partition: Partition) -> int:
@@ -73,7 +75,9 @@ class Fit:
         else:
             pairs = [(count, tasks.start) for count in gpus if tasks and self._holds(node, count, tasks.start)]
             # Tasks that fit beside the fewest GPUs and beside the most fit beside any number between.
-            ends = [pairs[0][0], *[pairs[-1][0]] * self.strict] if pairs else []
+            ends = [pairs[0][0]] if pairs else []
+            if pairs and self.strict:
+                ends.append(pairs[-1][0])
             pairs += [
                 (ends[0], count) for count in tasks if ends and all(self._holds(node, end, count) for end in ends)
             ]

@@ -27,7 +27,7 @@ def is_job_of(run_id: str, job_name: str) -> bool:
 
 
 def _homes() -> list[Path]:
-    """The first is in the user's home, which the nodes most likely share."""
+    """Where a run's folder may go. The user's home comes first, since the nodes most likely share it."""
     return [
         platformdirs.user_state_path("grescheck") / "runs",
         Path(tempfile.gettempdir(), f"grescheck-runs-{os.geteuid()}"),
@@ -39,7 +39,7 @@ def _is_private(home: Path) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 
-class Ledger:
+class RunLock:
     """A folder that is locked for as long as the run lives."""
 
     def __init__(self, cluster_name: str, home: Path | None = None) -> None:
@@ -54,7 +54,7 @@ class Ledger:
             except OSError as error:
                 shutil.rmtree(self.folder, ignore_errors=True)
                 problems.append(f"{candidate}: {error.strerror}")
-        raise UsageError(f"cannot keep a ledger of the run's jobs ({'; '.join(problems)})")
+        raise UsageError(f"cannot keep a record of the run's jobs ({'; '.join(problems)})")
 
     def _open(self, cluster_name: str) -> None:
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupt(KeyboardInterrupt):
-    """Once a plain KeyboardInterrupt has left an `exec`, as in an import, Python dies of SIGINT though we catch it."""
+    """A subclass, because Python exits by SIGINT if a plain KeyboardInterrupt passes through an import."""
 
 
 @contextlib.contextmanager

@@ -1,0 +1,208 @@
+"""What a check of several jobs works with. Every job that it runs is held to every rule."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from grescheck.errors import NotApplicable
+from grescheck.jobs import bookkeeping
+from grescheck.jobs.cleanup import wait_until_gone
+from grescheck.jobs.interference import Interference, require_not_killed, require_still_running
+from grescheck.jobs.tracker import Tracker
+from grescheck.jobs.work import Work
+from grescheck.model.evidence import Allocation
+from grescheck.model.job import Job
+from grescheck.model.node import Node
+from grescheck.model.request import Request
+from grescheck.model.scope import Scope
+from grescheck.model.snapshot import Snapshot
+from grescheck.model.states import Ending, Launcher
+from grescheck.model.submission import Submission, as_submission
+from grescheck.rules import cluster
+from grescheck.rules.admission import admit
+from grescheck.rules.judge import Violation
+from grescheck.slurm import control
+from grescheck.slurm.discovery import discover_nodes
+from grescheck.slurm.jobrecord import show_job
+from grescheck.target.base import Target
+from grescheck.target.connection import Connection
+
+
+class Scenario:
+    """The jobs of one piece of work, on the cluster that it was lent. The submissions are already confined."""
+
+    def __init__(
+        self,
+        target: Target,
+        connection: Connection,
+        interference: Interference,
+        new_tracker: Callable[[Submission], Tracker],
+        work: Work,
+    ) -> None:
+        self.target, self.scope, self.connection, self.work = target, target.scope, connection, work
+        self.trackers: list[Tracker] = []
+        self._interference, self._new_tracker = interference, new_tracker
+        self._holding: dict[Tracker, int] = {}  # the jobs whose resources the check counts on, with their ids
+        self._before: Snapshot | None = None  # only where the cluster is watched
+
+    @property
+    def nodes_used(self) -> set[str]:
+        return {name for tracker in self.trackers for name in tracker.nodes}
+
+    def watch_the_cluster(self) -> None:
+        """From now on its nodes are held to the snapshot rules after each step, and must have no other jobs."""
+        self._before = self.snapshot()
+
+    def perform(self, action: Callable[[Scenario], object]) -> None:
+        """Neither a pass nor a failure counts if a holding job was lost, or another job came to our nodes."""
+        try:
+            action(self)
+        except AssertionError:
+            self._require_undisturbed()
+            raise
+        except BaseException:
+            if self.work.violations:
+                self._require_undisturbed()
+            raise
+        self._require_undisturbed()
+
+    def run(self, submission: Submission) -> Job:
+        tracker = self.send(submission)
+        try:
+            job = tracker.wait(alone=self._active_jobs == 1)
+            self.examine()
+            return self._note(tracker.finish(job))
+        finally:
+            tracker.close()
+
+    def send(self, submission: Submission) -> Tracker:
+        if self._active_jobs >= self.target.most_jobs_in_a_scenario:
+            raise NotApplicable(f"it needs more jobs at once than --max-jobs={self.target.most_jobs_in_a_scenario}")
+        self.trackers.append(tracker := self._new_tracker(submission))
+        tracker.send()
+        return tracker
+
+    def wait(self, tracker: Tracker, until_pending: bool = False) -> Job:
+        job = self._note(tracker.wait(until_pending, alone=until_pending or self._active_jobs == 1))
+        if job.ran:
+            self._holding[tracker] = job.allocation.job_id
+        self.examine()
+        return job
+
+    def end(self, tracker: Tracker, ending: Ending) -> None:
+        self._require_not_lost(tracker)
+        tracker.end(ending)
+        wait_until_gone(self.connection, lambda name: name == tracker.ticket.name)
+        self.examine()
+
+    def snapshot(self) -> Snapshot:
+        return self.target.snapshot(self.connection)
+
+    def examine(self) -> None:
+        if self._before and self.nodes_used:
+            _, violations = bookkeeping.examine(self.nodes_used, self.snapshot)
+            for violation in bookkeeping.new_since(self._before, violations):
+                is_repeat = any(cluster.same_fault(each.claim, violation.claim) for each in self.work.violations)
+                if not (is_repeat or _is_left_to_the_jobs_rules(violation)):
+                    self.work.violations.append(violation)
+
+    def close(self) -> None:
+        for tracker in reversed(self.trackers):
+            tracker.close()
+
+    @property
+    def _active_jobs(self) -> int:
+        return sum(not tracker.is_over for tracker in self.trackers)
+
+    def _note(self, job: Job) -> Job:
+        self.work.jobs.append(job)
+        require_not_killed(job)
+        return job
+
+    def _require_not_lost(self, tracker: Tracker) -> None:
+        if tracker in self._holding and not tracker.is_over:
+            require_still_running(self._holding[tracker], tracker.entries(0))
+
+    def _require_undisturbed(self) -> None:
+        violations, self.work.violations = self.work.violations, []  # they count only if nothing is raised
+        for tracker in self.trackers:
+            self._require_not_lost(tracker)
+        if self._before:
+            self._interference.require_no_other_jobs(self.nodes_used, self._before, self.connection)
+        self.work.violations = violations
+
+
+def _is_left_to_the_jobs_rules(violation: Violation) -> bool:
+    """A lone job that exceeds its node breaks memory.exists or gpus.exists too, where a known defect can explain it."""
+    return violation.rule is cluster.within_capacity and len(violation.claim.about["jobs"]) == 1
+
+
+class Handle:
+    """A scenario's job that is still in the queue, or holds its resources."""
+
+    job: Job  # the job, as it was last seen
+
+    def __init__(self, scenario: Scenario, tracker: Tracker, job: Job) -> None:
+        self._scenario, self._tracker, self.job = scenario, tracker, job
+
+    def wait(self) -> Job:
+        """Waits until a queued job has started, and returns it."""
+        if not self._tracker.is_over:
+            self.job = self._scenario.wait(self._tracker)
+        return self.job
+
+    def shrink_to(self, node: str) -> Allocation:
+        """Gives up the job's other nodes, and returns its record after that."""
+        connection, job_id = self._scenario.connection, self.job.allocation.job_id
+        control.shrink(connection.client, job_id, node, self._tracker.ticket.folder)
+        self._scenario.examine()
+        return connection.patiently(lambda: show_job(connection.client, job_id))[0]
+
+    def end(self, how: Ending | str = Ending.SUCCESS) -> None:
+        """Ends the job in one of the ways of `Ending`, and waits until it has left the queue. Any other is an error."""
+        self._scenario.end(self._tracker, Ending(how))
+
+
+class Bench:
+    """The `bench` fixture, through which a scenario sends its jobs."""
+
+    scope: Scope  # the part of the cluster that the run may use
+    launcher: Launcher  # the one that submits this case's jobs
+
+    def __init__(self, scenario: Scenario, launcher: Launcher) -> None:
+        self.scope, self.launcher, self._scenario = scenario.scope, launcher, scenario
+
+    def run(self, job: Request | Submission) -> Job:
+        """Runs a job to its end, or until it is clear that it will not run."""
+        return self._scenario.run(self._confined(job))
+
+    def start(self, job: Request | Submission) -> Handle:
+        """Starts a job, which then holds its resources. The check fails if it does not run."""
+        submission = self._confined(job)
+        admit(self.scope.effective_requests(submission), self.scope.cluster).require_room()
+        tracker = self._scenario.send(submission)
+        handle = Handle(self._scenario, tracker, self._scenario.wait(tracker))
+        assert handle.job.ran, f"the job did not run: {handle.job.evidence.messages}"
+        return handle
+
+    def queue(self, job: Request | Submission) -> Handle:
+        """Submits a job, and returns as soon as it runs, is refused, or Slurm says why it waits."""
+        tracker = self._scenario.send(self._confined(job))
+        return Handle(self._scenario, tracker, self._scenario.wait(tracker, until_pending=True))
+
+    def node_now(self, name: str) -> Node:
+        """Reads a node afresh."""
+        connection = self._scenario.connection
+        return connection.patiently(lambda: discover_nodes(connection.client, name))[0]
+
+    def nodes_now(self) -> tuple[Node, ...]:
+        """Reads all nodes afresh."""
+        return self._scenario.connection.nodes_now(0)
+
+    def _confined(self, job: Request | Submission) -> Submission:
+        return self.scope.confine(as_submission(job).but(launcher=self.launcher))
+
+
+def scenario_of(bench: Bench) -> Scenario:
+    """For grescheck's own workflows."""
+    return bench._scenario

@@ -1,0 +1,23 @@
+"""What one job or scenario came to."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import Callable
+
+from grescheck.errors import NoEvidence
+from grescheck.model.job import Job
+from grescheck.rules.judge import Violation
+
+
+@dataclass
+class Work:
+    jobs: list[Job] = field(default_factory=list)
+    violations: list[Violation] = field(default_factory=list)  # of the snapshot rules
+    error: BaseException | None = None
+    logs: dict[str, str] = field(default_factory=dict)  # files for the results folder, by name
+    gpus_proven: list[int] = field(default_factory=list)  # by index, on the node that it swept
+    gpus_failed: list[int] = field(default_factory=list)
+    began: float = field(default_factory=time.time)
+    doubt: Callable[[], NoEvidence | None] = lambda: None  # what else could explain a failure; it may ask the cluster

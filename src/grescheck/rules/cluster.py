@@ -1,0 +1,192 @@
+"""Rules on a snapshot: on all the jobs of a node together, and on what the node has booked for them.
+
+A suspended job gives up its CPUs, and keeps its memory and GRES. The manual does not say when a completing job gives
+anything back, so its share may be booked or not.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Callable
+
+from grescheck.model.cluster import Cluster
+from grescheck.model.evidence import Allocation
+from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of, parse_gres
+from grescheck.model.node import Node
+from grescheck.model.snapshot import Holding, Snapshot
+from grescheck.model.states import JobState
+from grescheck.rules.claims import Claim, Claims, Code, between, claim, exactly
+from grescheck.rules.registry import rule_on
+
+_ON_ITS_CPUS = (JobState.RUNNING, JobState.CONFIGURING, JobState.STOPPED)
+_HOLDS_ITS_SHARE = (*_ON_ITS_CPUS, JobState.SUSPENDED)
+
+
+@rule_on(Snapshot, "cluster.gpu_held_once", "Generic Resource Scheduling: Overview, Sharding")
+def gpu_held_once(snapshot: Snapshot) -> Claims:
+    """A GPU that one job holds whole is held by no other, in whole or in part."""
+    for node in snapshot.nodes:
+        holdings = _in_state(snapshot.holdings_on(node.name), _HOLDS_ITS_SHARE)
+        holders = _holders(holdings, lambda each: _indexes(each.grant.gres, GPU, *SHARES_OF_A_GPU))
+        for index in sorted({index for each in holdings for index in each.grant.gpu_indexes}):
+            yield exactly(Code.JOBS_ON_GPU, 1, len(holders[index]), node.name, subject=index, jobs=_ids(holders[index]))
+
+
+@rule_on(Snapshot, "cluster.core_held_once", "slurm.conf(5) OverSubscribe; Sharing Consumable Resources")
+def core_held_once(snapshot: Snapshot) -> Claims:
+    """No two running jobs hold the same core, unless sharing is configured."""
+    for node in snapshot.nodes:
+        running = _in_state(snapshot.holdings_on(node.name), _ON_ITS_CPUS)
+        unshared = [each for each in running if not _may_share_cores(each.job, snapshot.cluster)]
+        for core, holders in _holders(unshared, lambda each: _cores(node, [each])).items():  # noqa: B023
+            yield exactly(Code.JOBS_ON_CORE, 1, len(holders), node.name, subject=core, jobs=_ids(holders))
+
+
+@rule_on(Snapshot, "cluster.gres_adds_up", "scontrol(1) show node")
+def gres_adds_up(snapshot: Snapshot) -> Claims:
+    """Each node's GresUsed is what its jobs hold, in number and by index."""
+    for node in snapshot.nodes:
+        booked, possible = parse_gres(node.used_gres), snapshot.holdings_on(node.name)
+        is_whole, jobs = snapshot.knows_all_jobs_on(node.name), _ids(possible)
+        least, most = _gres_of(_in_state(possible, _HOLDS_ITS_SHARE)), _gres_of(possible)
+        for name in _consumable_gres(node):
+            if not any(_counts_gpus_in_place_of_shares(item) for item in booked if item.name == name):
+                span = (count_of(least, name), count_of(most, name) if is_whole else None)
+                yield between(Code.BOOKED_GRES, *span, count_of(booked, name), node.name, subject=name, jobs=jobs)
+            if all(item.indexes for item in (*booked, *most) if item.name == name and item.count):
+                certain, found = _indexes(least, name), _indexes(booked, name)
+                held = certain <= found and (found <= _indexes(most, name) or not is_whole)
+                expected, actual = tuple(sorted(certain)), tuple(sorted(found))
+                yield claim(Code.BOOKED_INDEXES, held, expected, actual, node.name, subject=name, jobs=jobs)
+
+
+@rule_on(Snapshot, "cluster.memory_adds_up", "scontrol(1) show node")
+def memory_adds_up(snapshot: Snapshot) -> Claims:
+    """Each node's AllocMem is the sum of its jobs' memory."""
+    for node in snapshot.nodes:
+        possible = snapshot.holdings_on(node.name)
+        certain = _with_tracked_memory(_in_state(possible, _HOLDS_ITS_SHARE), snapshot.cluster)
+        most = _memory(possible) if snapshot.knows_all_jobs_on(node.name) else None
+        yield between(Code.BOOKED_MEMORY, _memory(certain), most, node.used_memory, node.name, jobs=_ids(possible))
+
+
+@rule_on(Snapshot, "cluster.cpus_add_up", "scontrol(1) show node")
+def cpus_add_up(snapshot: Snapshot) -> Claims:
+    """Each node's CPUAlloc is the CPUs of the cores that its running jobs hold."""
+    for node in snapshot.nodes:
+        holdings = snapshot.holdings_on(node.name)
+        # Under gang scheduling, a job that waits for its turn keeps its cores.
+        possible = [
+            each
+            for each in holdings
+            if each.job.state is not JobState.SUSPENDED or _takes_turns(each.job, snapshot.cluster)
+        ]
+        least = min(_cpus(node, _in_state(holdings, _ON_ITS_CPUS)), node.usable_cpus)
+        most = _cpus(node, possible) if snapshot.knows_all_jobs_on(node.name) else None
+        yield between(Code.BOOKED_CPUS, least, most, node.used_cpus, node.name, jobs=_ids(holdings))
+
+
+@rule_on(Snapshot, "cluster.within_capacity", "slurm.conf(5) CPUs, Gres, RealMemory, MemSpecLimit")
+def within_capacity(snapshot: Snapshot) -> Claims:
+    """No node has more GRES, memory or CPUs in use than exist."""
+    for node in (node for node in snapshot.nodes if node.in_service):  # one that lost hardware is drained for it
+        holdings = _in_state(snapshot.holdings_on(node.name), _HOLDS_ITS_SHARE)
+        booked, held, jobs = parse_gres(node.used_gres), _gres_of(holdings), _ids(holdings)
+        for name in _consumable_gres(node):
+            in_use = max(count_of(booked, name), count_of(held, name))
+            exists = count_of(node.resources, name)
+            yield between(Code.GRES_CAPACITY, 0, exists, in_use, node.name, subject=name, jobs=jobs)
+        unknown = tuple(sorted(index for index in _indexes((*booked, *held), GPU) if index >= node.gpu_count))
+        yield claim(Code.INDEX_CAPACITY, not unknown, node.gpu_count, unknown, node.name, jobs=jobs)
+        yield between(Code.CPU_CAPACITY, 0, node.total_cpus, node.used_cpus, node.name, jobs=jobs)
+        tracked = _with_tracked_memory(holdings, snapshot.cluster)
+        is_all_tracked = all(map(snapshot.cluster.tracks_memory, snapshot.cluster.partitions))
+        memory = max(_memory(tracked), node.used_memory if is_all_tracked else 0)
+        yield between(Code.MEMORY_CAPACITY, 0, node.usable_memory, memory, node.name, jobs=jobs)
+
+
+def same_fault(one: Claim, other: Claim) -> bool:
+    """Whether two snapshots show the same thing wrong with a node, whatever other jobs came and went."""
+    return (one.code, one.node, one.about.get("subject"), _excess(one)) == (
+        other.code,
+        other.node,
+        other.about.get("subject"),
+        _excess(other),
+    )
+
+
+def _excess(broken: Claim) -> object:
+    if broken.code is Code.BOOKED_INDEXES:
+        return set(broken.expected) ^ set(broken.actual)
+    if broken.code in (Code.BOOKED_GRES, Code.BOOKED_MEMORY, Code.BOOKED_CPUS):
+        least, most = broken.expected
+        return broken.actual - (least if broken.actual < least else most)
+    return broken.actual
+
+
+def _may_share_cores(job: Allocation, cluster: Cluster) -> bool:
+    partition = cluster.partition(job.partition)
+    if partition is None or job.was_suspended:  # a resumed job takes its cores back, whoever has them by then
+        return True
+    by_cpus = any(unit in cluster.consumables(partition) for unit in ("cr_cpu", "cr_core", "cr_socket"))
+    return partition.over_subscribe.startswith(("yes", "force")) or not by_cpus or _takes_turns(job, cluster)
+
+
+def _takes_turns(job: Allocation, cluster: Cluster) -> bool:
+    """Whether Slurm itself may suspend the job for another."""
+    partition = cluster.partition(job.partition)
+    if partition is None or partition.over_subscribe.startswith(("yes", "force")):
+        return True
+    return "gang" in partition.preempt_mode or "suspend" in partition.preempt_mode
+
+
+def _counts_gpus_in_place_of_shares(booked: Gres) -> bool:
+    """Older releases print `shard:1(IDX:2)` for any number of shards on one GPU."""
+    return booked.name in SHARES_OF_A_GPU and bool(booked.indexes) and not booked.shares
+
+
+def _consumable_gres(node: Node) -> list[str]:
+    return list(dict.fromkeys([GPU, *(item.name for item in node.resources if not item.no_consume)]))
+
+
+def _in_state(holdings: Iterable[Holding], states: tuple[JobState, ...]) -> list[Holding]:
+    return [each for each in holdings if each.job.state in states]
+
+
+def _with_tracked_memory(holdings: Iterable[Holding], cluster: Cluster) -> list[Holding]:
+    partitions = ((each, cluster.partition(each.job.partition)) for each in holdings)
+    return [each for each, partition in partitions if partition and cluster.tracks_memory(partition)]
+
+
+def _holders(holdings: Iterable[Holding], held: Callable[[Holding], set[int]]) -> dict[int, list[Holding]]:
+    holders = defaultdict(list)
+    for holding in holdings:
+        for number in held(holding):
+            holders[number].append(holding)
+    return holders
+
+
+def _ids(holdings: Iterable[Holding]) -> tuple[int, ...]:
+    return tuple(sorted(each.job.job_id for each in holdings))
+
+
+def _gres_of(holdings: Iterable[Holding]) -> list[Gres]:
+    return [item for each in holdings for item in each.grant.gres]
+
+
+def _indexes(items: Iterable[Gres], *names: str) -> set[int]:
+    return {index for item in items if item.name in names for index in item.indexes}
+
+
+def _memory(holdings: Iterable[Holding]) -> int:
+    return sum(each.grant.memory for each in holdings)
+
+
+def _cores(node: Node, holdings: Iterable[Holding]) -> set[int]:
+    """CPU_IDs lists every thread, also where the node counts a core as one CPU."""
+    return {cpu // node.threads_per_core for each in holdings for cpu in each.grant.cpu_ids}
+
+
+def _cpus(node: Node, holdings: Iterable[Holding]) -> int:
+    return len(_cores(node, holdings)) * node.cpus_per_core

@@ -1,0 +1,208 @@
+"""One copy of a layout, and what only its administrator can do to it. A real cluster has none of this."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import re
+import shutil
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from grescheck.errors import NoEvidence, NotApplicable, UsageError
+from grescheck.model.states import TextEnum
+from grescheck.polling import poll
+from grescheck.sandbox import accounting, enforcement, files, munge
+from grescheck.sandbox.configuration import Configuration
+from grescheck.sandbox.installation import Installation
+from grescheck.sandbox.isolation import Isolation
+from grescheck.sandbox.waiting import wait_for_start
+from grescheck.slurm import control
+from grescheck.slurm.client import Client, clean_environment
+from grescheck.slurm.queue import my_jobs
+
+_TIME_TO_END_JOBS = 10  # seconds
+
+
+class Daemon(TextEnum):
+    SLURMCTLD = "slurmctld"
+    SLURMD = "slurmd"
+
+
+class SandboxCluster:
+    """Where a method takes `nodes`, it acts on the slurmd of those, or else of all."""
+
+    def __init__(self, configuration: Configuration, isolation: Isolation) -> None:
+        self._configuration, self._isolation = configuration, isolation
+        self._written: set[str] = set()
+        self.folder = configuration.folder
+        self.client = Client(_environment(configuration), isolation.client_prefix)
+
+    @property
+    def installation(self) -> Installation:
+        return self._configuration.installation
+
+    def create(self, database_lock: contextlib.AbstractContextManager[object]) -> None:
+        configuration = self._configuration
+        files.make_folders(configuration)
+        files.link_programs(configuration)
+        self.write(files.rendered(configuration))
+        if configuration.layout.settings.accounting:
+            with database_lock:
+                if configuration.copy == 0:
+                    self._start_slurmdbd()
+                accounting.add_cluster(configuration, self.client)
+        self.start_all()
+        if configuration.layout.settings.accounting:
+            with database_lock:
+                accounting.add_limits(configuration, self.client)
+        self._apply_node_states()
+
+    def read(self, name: str) -> str:
+        return (self.folder / name).read_text(encoding="utf-8")
+
+    def write(self, texts: Mapping[str, str]) -> None:
+        """Replaces files such as slurm.conf, by name. The daemons are not told."""
+        if strange := [name for name in texts if not re.fullmatch(r"\w[\w.-]*", name)]:
+            raise UsageError(f"{strange[0]!r} is not the name of a file beside slurm.conf")
+        self._written.update(texts)
+        files.write(self._configuration, dict(texts))
+
+    def reconfigure(self, texts: Mapping[str, str]) -> None:
+        """Replaces these files, and runs `scontrol reconfigure`. For what that cannot change, write and restart."""
+        self.write(texts)
+        control.reconfigure(self.client)
+        self.wait_for_nodes()
+
+    def restart(self, daemon: Daemon, nodes: Sequence[str] = ()) -> None:
+        """On the same state, so jobs run on. Returns once the nodes have registered."""
+        self.stop(daemon, nodes)
+        self.start(daemon, nodes)
+        self.wait_for_nodes()
+
+    def stop(self, daemon: Daemon, nodes: Sequence[str] = ()) -> None:
+        if daemon == Daemon.SLURMD:
+            self.require_restartable_nodes()
+        self._isolation.stop_daemons(self._pid_files(daemon, nodes))
+
+    def start(self, daemon: Daemon, nodes: Sequence[str] = (), forget_jobs: bool = False) -> None:
+        """Returns once the daemon listens, which is before the nodes have registered."""
+        options = "-D -c" if forget_jobs else "-D"
+        if Daemon(daemon) is Daemon.SLURMCTLD:
+            self._start_controller(options)
+        else:
+            self._start_nodes(options, nodes)
+
+    def start_all(self, forget_jobs: bool = False) -> None:
+        # The controller first: a slurmd that finds none waits a second before it tries again.
+        for daemon in Daemon:
+            self.start(daemon, forget_jobs=forget_jobs)
+        self.wait_for_nodes()
+
+    def stop_all(self) -> None:
+        self.require_restartable_nodes()
+        for daemon in Daemon:
+            self.stop(daemon)
+
+    def send_signal(self, number: signal.Signals, daemon: Daemon, nodes: Sequence[str] = ()) -> None:
+        self._isolation.send_signal(number, self._pid_files(daemon, nodes))
+
+    def reset(self) -> None:
+        """Back to the idle layout: no jobs, reservations or changed files. The accounting database keeps its own."""
+        self.require_restartable_nodes()
+        with contextlib.suppress(NoEvidence):  # without a controller, each slurmd ends its jobs as it starts
+            if job_ids := [entry.job_id for entry in my_jobs(self.client)]:
+                control.cancel(self.client, job_ids)
+                poll(lambda: not my_jobs(self.client), _TIME_TO_END_JOBS)
+        self.stop_all()
+        shutil.rmtree(self.folder / "state")
+        (self.folder / "state").mkdir()
+        while self._written:
+            files.remove(self._configuration, self._written.pop())
+        self.write(files.rendered(self._configuration))
+        self.start_all(forget_jobs=True)
+        self._apply_node_states()
+
+    def install(self, installation: Installation) -> None:
+        """Between stop_all and start_all: changes to another Slurm, with the layout's files and the same state."""
+        self._configuration = dataclasses.replace(self._configuration, installation=installation)
+        files.link_programs(self._configuration)
+        self.write(files.rendered(self._configuration))
+        if self._configuration.layout.settings.accounting:  # the copies share slurmdbd, which must be the newest
+            self._isolation.stop_daemons([self._configuration.sandbox_folder / "accounting/slurmdbd.pid"])
+            self._start_slurmdbd()
+
+    def require_restartable_nodes(self) -> None:
+        if self._configuration.enforces:
+            raise NotApplicable(
+                "the sandbox cannot restart nodes inside their cgroups; leave out `enforce` to try this"
+            )
+
+    def wait_for_nodes(self) -> None:
+        wait_for_start(self._nodes_are_up, "nodes", self.folder)
+
+    def _pid_files(self, daemon: Daemon, nodes: Sequence[str]) -> list[Path]:
+        if Daemon(daemon) is Daemon.SLURMCTLD:
+            return [self.folder / "slurmctld.pid"]
+        return [self.folder / "nodes" / name / "slurmd.pid" for name in self._node_names(nodes)]
+
+    def _node_names(self, nodes: Sequence[str]) -> Sequence[str]:
+        known = self._configuration.layout.nodes_by_name
+        if unknown := [name for name in nodes if name not in known]:
+            raise UsageError(f"the sandbox has no node {unknown[0]!r}")
+        return nodes or list(known)
+
+    def _start_slurmdbd(self) -> None:
+        socket = munge.socket_in(self._configuration.sandbox_folder)
+        accounting.start_slurmdbd(self._isolation, self._configuration, socket, self.client)
+
+    def _start_controller(self, options: str) -> None:
+        log = self.folder / "slurmctld.log"
+        if log.exists():
+            log.replace(log.with_suffix(".before"))
+        self._isolation.start_daemons(f"slurmctld {options} &", self.client.variables())
+        wait_for_start(
+            lambda: log.exists() and b"Running as primary" in log.read_bytes(), "controller", self.folder.parent
+        )
+
+    def _start_nodes(self, options: str, nodes: Sequence[str]) -> None:
+        # Node names and the folder hold no character that a shell gives meaning to.
+        configuration, lines = self._configuration, []
+        own_munge = files.folders_with_own_munge(configuration)
+        for name in self._node_names(nodes):
+            command = f"{configuration.programs}/slurmd {options} -N {name} -d {configuration.programs}/slurmstepd"
+            if folder := own_munge.get(name):
+                if not munge.socket_in(folder).exists():
+                    lines.append(munge.command(self.installation, configuration.sandbox_folder, folder))
+                command = f"env SLURM_CONF={folder}/slurm.conf {command}"
+            if configuration.enforces:
+                command = enforcement.confined(command, configuration.layout.node(name), configuration)
+            lines.append(f"{command} &")
+        script = self.folder / "start-nodes"
+        script.write_text("\n".join(lines) + "\n")
+        self._isolation.start_daemons(f". {script}", self.client.variables())
+
+    def _nodes_are_up(self) -> bool:
+        """Each has a slurmd, and has registered from the release that is meant to run."""
+        lines = self.client.run("scontrol", "--all", "--oneliner", "show", "nodes").stdout.splitlines()
+        up = {
+            line.split()[0].removeprefix("NodeName=")
+            for line in lines
+            if f" Version={self.installation.release}" in line and not re.search(r"State=(UNKNOWN|\S*\*)", line)
+        }
+        return up.issuperset(self._node_names(())) and all(map(Path.exists, self._pid_files(Daemon.SLURMD, ())))
+
+    def _apply_node_states(self) -> None:
+        for node in (node for node in self._configuration.layout.nodes if not node.in_service):
+            state = "drain" if "drain" in node.state else "down"
+            control.take_out_of_service(self.client, node.name, state, node.reason or "as in the layout")
+
+
+def _environment(configuration: Configuration) -> dict[str, str]:
+    inherited = {name: value for name, value in clean_environment().items() if not name.startswith("SLURM_")}
+    path = os.pathsep.join([str(configuration.programs), *os.get_exec_path()])
+    conf = str(configuration.folder / "slurm.conf")
+    # A job that is killed with the sandbox cannot remove its temporary files, so they go in the sandbox's folder.
+    return {**inherited, "PATH": path, "SLURM_CONF": conf, "TMPDIR": str(configuration.sandbox_folder)}

@@ -1,0 +1,74 @@
+"""Writes the files of one copy of a layout."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from grescheck.files import read_text
+from grescheck.sandbox import munge
+from grescheck.sandbox.configuration import PLAIN_FILES, Configuration
+
+
+def make_folders(configuration: Configuration) -> None:
+    (configuration.folder / "state").mkdir(parents=True)
+    for node in configuration.layout.nodes:
+        (configuration.folder / "nodes" / node.name).mkdir(parents=True)
+    if configuration.copy == 0 and not configuration.enforces:  # the copies share these
+        for device in configuration.device_files():
+            device.parent.mkdir(exist_ok=True)
+            device.touch() if device.parent.name == PLAIN_FILES else device.symlink_to(os.devnull)
+
+
+def link_programs(configuration: Configuration) -> None:
+    installation = configuration.installation
+    shutil.rmtree(configuration.programs, ignore_errors=True)
+    configuration.programs.mkdir()
+    for name, program in installation.programs.items():
+        (configuration.programs / name).symlink_to(program)
+    if configuration.plugins and installation.plugins:
+        with contextlib.suppress(FileExistsError):
+            configuration.plugins.symlink_to(installation.plugins)
+
+
+def rendered(configuration: Configuration) -> dict[str, str]:
+    """The text of each file that the layout gives, by name."""
+    files = {
+        "slurm.conf": configuration.slurm_conf(munge.socket_in(configuration.sandbox_folder)),
+        "gres.conf": configuration.gres_conf(),
+    }
+    if text := configuration.cgroup_conf():
+        files["cgroup.conf"] = text
+    for key, source in asdict(configuration.layout.scripts).items():
+        if source:
+            files["job_submit.lua" if key == "job_submit" else key] = read_text(Path(source))
+    return files
+
+
+def write(configuration: Configuration, files: dict[str, str]) -> None:
+    shared_socket = f"AuthInfo=socket={munge.socket_in(configuration.sandbox_folder)}"
+    for name, text in files.items():
+        path = configuration.folder / name
+        path.write_text(text, encoding="utf-8")
+        if path.suffix != ".conf":
+            path.chmod(0o700)
+            continue
+        for folder in folders_with_own_munge(configuration).values():
+            own_socket = f"AuthInfo=socket={munge.socket_in(folder)}"
+            (folder / name).write_text(text.replace(shared_socket, own_socket), encoding="utf-8")
+
+
+def remove(configuration: Configuration, name: str) -> None:
+    for folder in (configuration.folder, *folders_with_own_munge(configuration).values()):
+        (folder / name).unlink(missing_ok=True)
+
+
+def folders_with_own_munge(configuration: Configuration) -> dict[str, Path]:
+    """By node. Without multiple-slurmd support, Slurm rejects a credential that the same munged has decoded before."""
+    if configuration.installation.multiple_slurmd:
+        return {}
+    return {node.name: configuration.folder / "nodes" / node.name for node in configuration.layout.nodes}

@@ -1,0 +1,50 @@
+"""Every command that changes something, apart from the launchers that submit our checks' jobs."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from grescheck.slurm.client import Client, user_name
+
+# On any cluster. These act only on the user's own jobs, and the caller passes only this run's.
+
+
+def cancel(client: Client, job_ids: Iterable[int], cluster_name: str = "") -> subprocess.CompletedProcess[str]:
+    elsewhere = [f"--clusters={cluster_name}"] if cluster_name else []
+    return client.run("scancel", "--quiet", *elsewhere, f"--user={user_name()}", *map(str, job_ids))
+
+
+def cancel_by_name(client: Client, name: str) -> None:
+    client.run("scancel", f"--user={user_name()}", f"--name={name}")
+
+
+def signal_batch_script(client: Client, job_id: int, signal_name: str) -> None:
+    client.output("scancel", "--batch", f"--signal={signal_name}", str(job_id))
+
+
+def shrink(client: Client, job_id: int, nodes: str, scratch: Path) -> None:
+    """scontrol leaves scripts for the job's variables in its working directory, so it runs in `scratch`."""
+    update = ("scontrol", "update", f"JobId={job_id}", f"NodeList={nodes}")
+    client.output("sh", "-c", 'cd "$0" && exec "$@"', str(scratch), *update)
+
+
+# Only in a sandbox.
+
+
+def submit_script(client: Client, options: Iterable[str], script: str) -> int:
+    sbatch = ("sbatch", "--parsable", "--no-requeue", "--output=/dev/null", "--chdir=/")
+    return int(client.output(*sbatch, *options, f"--wrap={script}").split(";")[0])
+
+
+def take_out_of_service(client: Client, node: str, state: str, reason: str) -> None:
+    client.output("scontrol", "update", f"NodeName={node}", f"State={state}", f"Reason={reason}")
+
+
+def reconfigure(client: Client) -> None:
+    client.output("scontrol", "reconfigure")
+
+
+def change_accounting(client: Client, *arguments: str) -> None:
+    client.output("sacctmgr", "--immediate", *arguments)

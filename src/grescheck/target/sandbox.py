@@ -1,0 +1,87 @@
+"""A private sandbox, which starts a copy of its layout for each job that is under way."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from grescheck.model.cluster import Cluster
+from grescheck.model.scope import Scope
+from grescheck.model.site import Site
+from grescheck.sandbox.cluster import SandboxCluster
+from grescheck.sandbox.daemons import Sandbox
+from grescheck.sandbox.installation import check_choice, find_installation
+from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout
+from grescheck.target.base import Target
+from grescheck.target.connection import Connection
+from grescheck.target.leases import Leases
+from grescheck.target.options import TargetOptions
+
+_NODES_IN_ALL_COPIES = 48
+_COPIES_WITH_A_DATABASE = 6
+_JOBS_IN_A_SCENARIO = 64
+
+
+class SandboxTarget(Target):
+    kind = "sandbox"
+    is_shared = False
+    default_max_jobs = 12
+    default_queue_timeout = 30
+    look_interval = 0.4
+    step_patience = 5
+
+    layout: Site
+    first_copy: SandboxCluster  # the one that `client` reaches
+
+    def __init__(self, options: TargetOptions) -> None:
+        super().__init__(options)
+        check_choice(options.slurm)
+        self.layout = load_layout(options.layout)
+        self._sandbox: Sandbox | None = None
+
+    @property
+    def most_jobs_in_a_scenario(self) -> int:
+        return _JOBS_IN_A_SCENARIO
+
+    @property
+    def folder(self) -> Path:
+        assert self._sandbox
+        return self._sandbox.folder
+
+    @property
+    def command_prefix(self) -> str:
+        options = [f"--{name}={value}" for name in ("slurm", "layout") if (value := getattr(self.options, name))]
+        return f"{shlex.join(['grescheck', 'sandbox', *options])} -- "
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"the sandbox does not mirror {what}" for what in self.layout.not_mirrored]
+
+    @property
+    def label(self) -> str:
+        version = self._sandbox.installation.version if self._sandbox else self.options.slurm
+        slurm = f", Slurm {version}" if version else ""
+        return f"sandbox with fake GPUs (layout {Path(self.options.layout or DEFAULT_LAYOUT).name}{slurm})"
+
+    def connect(self) -> None:
+        has_database = self.layout.settings.accounting
+        sandbox = self._sandbox = Sandbox(self.layout, find_installation(self.options.slurm, has_database))
+        self._exit.enter_context(sandbox)
+        most = min(self.max_jobs, _NODES_IN_ALL_COPIES // len(self.layout.nodes))
+        if has_database:
+            most = min(most, _COPIES_WITH_A_DATABASE)
+        self.first_copy = sandbox.start_copy()
+        first = self._connection_to(self.first_copy)
+        self.leases = Leases(first, lambda: self._connection_to(sandbox.start_copy()), max(most, 1))
+
+    def _connection_to(self, copy: SandboxCluster) -> Connection:
+        return Connection(copy.client, self.queue_timeout, self.stop, stays_down=True)
+
+    def _scope_of(self, cluster: Cluster, config: dict[str, str]) -> Scope:
+        site, submit = self.options.site or self.layout, self.options.submit
+        # A twin has none of the site's accounts or reservations.
+        submit = replace(submit, partition=submit.partition or site.submit.partition)
+        return dataclasses.replace(self._plain_scope(cluster, submit, site), sandbox=True, whole_cluster=True)
