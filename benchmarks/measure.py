@@ -75,7 +75,9 @@ def full_suite(folder):
     with running_cluster(folder, MIXED) as cluster:
         sample = commands[::7]  # seven shares no factor with the three launchers
         serial = timed(lambda: replay(sample, [cluster.client]))[0] * len(commands) / len(sample)
-        bare, _ = timed(lambda: replay(commands, [cluster.client, *(cluster.sandbox.start_copy() for _ in range(11))]))
+        bare, _ = timed(
+            lambda: replay(commands, [cluster.client, *(cluster.sandbox.start_copy().client for _ in range(11))])
+        )
     print(
         f"full suite: {ours:.1f} s; {len(commands)} of its jobs take {serial:.1f} s in turn (by every "
         f"seventh) and {bare:.1f} s "

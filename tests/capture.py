@@ -25,6 +25,12 @@ JOBS = {
     ],
     "held": ["-H", "--gpus=2", "--mem-per-gpu=350"],
 }
+SNAPSHOT = {
+    "suspended": ["-w", "n[1-2]", "--gpus-per-node=2", "--mem=300"],
+    "running": ["-w", "n1", "--gres=gpu:1", "-c3", "--mem=500"],
+    "shards": ["-w", "n2", "--gres=shard:2", "--mem=200"],
+    "completing": ["-w", "n3", "--gres=gpu:1", "--mem=700"],
+}
 
 
 def capture(choice):
@@ -53,5 +59,26 @@ def capture(choice):
             eventually(lambda: not cluster.jobs())
 
 
+def capture_snapshot(choice):
+    """Of jobs in several states, on nodes with two threads a core."""
+    layout = (
+        (ROOT / "fixtures/clusters/multi_type.toml").read_text().replace("memory =", "threads_per_core = 2\nmemory =")
+    )
+    epilog = "#!/bin/sh\nsleep 60\n"
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        running_cluster(Path(scratch), layout, choice, epilog=epilog) as cluster,
+    ):
+        jobs = {state: cluster.occupy(*options) for state, options in SNAPSHOT.items()}
+        cluster.slurm("sbatch", "-H", "-o", "/dev/null", "-D", "/", "--gpus=1", "--wrap=true")
+        cluster.slurm("scontrol", "suspend", jobs["suspended"])
+        cluster.slurm("scancel", jobs["completing"])
+        folder = ROOT / "fixtures/captured" / str(cluster.sandbox.installation.release)
+        (folder / "snapshot-nodes.txt").write_text(cluster.slurm("scontrol", "-d", "show", "nodes"))
+        (folder / "snapshot-jobs.txt").write_text(cluster.slurm("scontrol", "-d", "show", "jobs"))
+        (folder / "snapshot-queue.txt").write_text(cluster.slurm("squeue", "-h", "-t", "all", "-o", "@job|%A|%T|<%N>"))
+
+
 if __name__ == "__main__":
     capture(sys.argv[1])
+    capture_snapshot(sys.argv[1])

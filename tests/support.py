@@ -5,22 +5,31 @@ import os
 import shlex
 import subprocess
 import sys
+import tarfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from grescheck.jobs.pool import Pool
-from grescheck.jobs.target import Target, TargetOptions
 from grescheck.model.options import parse_components
 from grescheck.model.submission import Submission
+from grescheck.polling import poll
 from grescheck.results import record
+from grescheck.sandbox.cluster import Daemon
 from grescheck.sandbox.daemons import Sandbox
 from grescheck.sandbox.installation import find_installation
 from grescheck.sandbox.layouts import load_layout
+from grescheck.target.choice import CONFIGURATION_FOLDERS
+from grescheck.target.options import TargetOptions
+from grescheck.target.sandbox import SandboxTarget
 
 ROOT = Path(__file__).resolve().parent.parent
 GRESCHECK = (sys.executable, "-m", "grescheck")
 RELEASES = ("20.11", "22.05", "24.11", "26.05")
+DEFAULT_RELEASE = "22.05"  # of Debian's, so that no test depends on what the host has
+RELEASED = ROOT / "fixtures/released/c43f5cb"
 RELEASES_RUN = sorted(path.name for path in (ROOT / "fixtures/captured").iterdir())  # own builds too
 LAYOUTS = ("mixed", "untyped", "threads", "multi_type")
 
@@ -71,21 +80,49 @@ class Done:
         return self
 
 
-def grescheck(*arguments, cwd, prefix=(), env=None):
+def grescheck(*arguments, cwd, **options):
     """`cwd` is a scratch folder; a run's results go to out/ in it."""
-    with started(*arguments, cwd=cwd, prefix=prefix, env=env) as process:
+    with started(*arguments, cwd=cwd, **options) as process:
         return finished(process, cwd)
 
 
-def started(*arguments, cwd, prefix=(), env=None):
-    has_out = arguments[0] in ("run", "explore", "upgrade", "matrix") and not any(
-        "--out" in str(each) for each in arguments
-    )
-    command = [*prefix, *GRESCHECK, arguments[0], *["--out=out"] * has_out, *map(str, arguments[1:])]
+def started(command, *arguments, cwd, prefix=(), env=None, release=DEFAULT_RELEASE):
+    """In a sandbox of `release`, unless that is None or the arguments name another."""
+    words = [str(each) for each in arguments]
+    if command in ("run", "explore", "upgrade", "matrix") and not any("--out" in word for word in words):
+        words.insert(0, "--out=out")
+    if release and command in ("run", "explore", "check", "sandbox", "inventory"):
+        words.insert(0, f"--slurm={release}")
     variables = {**os.environ, "XDG_STATE_HOME": str(cwd / "state"), **(env or {})}
     return subprocess.Popen(
-        command, cwd=cwd, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        [*prefix, *GRESCHECK, command, *words],
+        cwd=cwd,
+        env=variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
+
+
+def hiding_the_hosts_cluster():
+    """What goes before a command that chooses its own target, so that it never takes a real cluster."""
+    mounts = [f"mount -t tmpfs none {each} && " for each in CONFIGURATION_FOLDERS if Path(each, "slurm.conf").exists()]
+    as_user = ("--map-current-user", "--keep-caps") if os.geteuid() else ()
+    prefix = ("unshare", *as_user, "--mount", "sh", "-c", f'{"".join(mounts)}exec "$@"', "sh") if mounts else ()
+    ask = "from grescheck.target.choice import cluster_is_configured as found; print(found())"
+    if subprocess.check_output([*prefix, sys.executable, "-c", ask], text=True) != "False\n":
+        pytest.skip("this host finds its cluster in a way that we cannot hide, and the test would send jobs there")
+    return prefix
+
+
+def released_checks(folder):
+    """The option that adds a user's copies of the released check files to a run."""
+    copies = folder / "released_checks"
+    copies.mkdir()
+    with tarfile.open(RELEASED / "checks.tar.gz") as archive:
+        for member in (member for member in archive if member.isfile()):
+            (copies / Path(member.name).name).write_bytes(archive.extractfile(member).read())
+    return f"--checks={copies}"
 
 
 def finished(process, cwd):
@@ -94,10 +131,8 @@ def finished(process, cwd):
 
 
 def eventually(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+    result = poll(condition, seconds, longest_pause=0.1)
+    assert result, "it never happened"
     return result
 
 
@@ -106,17 +141,16 @@ class RunningCluster:
 
     def __init__(self, sandbox, folder):
         self.sandbox, self.folder = sandbox, folder
-        self.client = sandbox.start_copy()
-        self.files = sandbox.folder / "0"
+        self.admin = sandbox.start_copy()
+        self.client = self.admin.client
 
     def grescheck(self, *arguments, env=None):
         with self.started(*arguments, env=env) as process:
             return finished(process, self.folder)
 
     def started(self, *arguments, env=None):
-        return started(
-            *arguments, cwd=self.folder, prefix=self.client.prefix, env={**self.client.environment, **(env or {})}
-        )
+        variables = {**self.client.environment, **(env or {})}
+        return started(*arguments, cwd=self.folder, prefix=self.client.prefix, env=variables, release=None)
 
     def slurm(self, *arguments):
         return self.client.output(*arguments)
@@ -133,28 +167,20 @@ class RunningCluster:
         eventually(lambda: job_id in self.jobs("-t", "R"))
         return job_id
 
-    def inside(self, script):
-        """Runs shell code among the daemons, where their pid files mean something."""
-        self.sandbox.isolation.start_daemons(script, self.client.variables())
-
-    def signal(self, name, pid_file):
-        self.inside(f"kill -{name} $(cat {pid_file})")
-
     def restart_controller(self, after=0):
-        self.sandbox.isolation.stop_daemons([self.files / "slurmctld.pid"])
+        """Returns before the nodes have registered."""
+        self.admin.stop(Daemon.SLURMCTLD)
         time.sleep(after)
-        self.inside("slurmctld -D &")
+        self.admin.start(Daemon.SLURMCTLD)
 
     def reconfigure(self, lines):
         """Adds to slurm.conf what no layout can say."""
-        conf = self.files / "slurm.conf"
-        conf.write_text(f"{conf.read_text().replace('PreemptMode=off', '')}{lines}\n")
-        self.restart_controller()
-        eventually(lambda: set(self.client.run("sinfo", "-h", "-o", "%t").stdout.split()) == {"idle"})
+        self.admin.write({"slurm.conf": f"{self.admin.read('slurm.conf').replace('PreemptMode=off', '')}{lines}\n"})
+        self.admin.restart(Daemon.SLURMCTLD)
 
 
 @contextlib.contextmanager
-def running_cluster(folder, layout=ELSEWHERE, release=None, **scripts):
+def running_cluster(folder, layout=ELSEWHERE, release=DEFAULT_RELEASE, **scripts):
     """Each of `scripts` is the text of a job_submit, prolog, epilog or task_prolog."""
     for name, text in scripts.items():
         (folder / name).write_text(text)
@@ -182,9 +208,9 @@ def processes_naming(text):
     return found
 
 
-def judged_jobs(submissions, release=None, layout=None):
+def judged_jobs(submissions, release=DEFAULT_RELEASE, layout=None):
     """Runs each submission on an idle sandbox, and returns the jobs under the same keys."""
-    with Target(TargetOptions("sandbox", release, layout)) as target:
+    with SandboxTarget(TargetOptions(slurm=release, layout=layout)) as target:
         pool = Pool(target)
         try:
             futures = {key: pool.job(target.scope.confine(each, as_typed=True)) for key, each in submissions.items()}

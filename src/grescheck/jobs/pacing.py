@@ -32,8 +32,10 @@ class Pacer:
 
     @contextlib.contextmanager
     def turn(self, submission: Submission) -> Iterator[None]:
-        gpus = 0 if waits_for_backfill(submission) else submission.requests[0].least_gpus
-        key = object()
+        if waits_for_backfill(submission):  # it neither takes a turn, nor shows that jobs queue
+            yield
+            return
+        gpus, key = submission.requests[0].least_gpus, object()
         with self._next_in_line, self._changed:
             while (seconds := self._seconds_to_wait(gpus)) > 0:
                 self._changed.wait(seconds)

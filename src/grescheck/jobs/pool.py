@@ -7,7 +7,7 @@ import functools
 import threading
 import time
 from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Callable
 
@@ -15,6 +15,7 @@ from grescheck.errors import Cause, NoEvidence
 from grescheck.jobs.cleanup import cancel_jobs, wait_until_gone
 from grescheck.jobs.interference import Interference
 from grescheck.jobs.lifecycle import Terms
+from grescheck.jobs.line import Line
 from grescheck.jobs.pacing import BEHIND_OUR_OTHER_JOBS, Pacer, waits_for_backfill
 from grescheck.jobs.run_lock import RunLock
 from grescheck.jobs.safety import Safety, minutes_of, needs_busy_resources, plain_job
@@ -41,7 +42,7 @@ class Pool:
         self.nodes_used: set[str] = set()
         self.jobs_sent = 0
         self.left_behind = ""
-        self._executor = ThreadPoolExecutor(target.max_jobs, thread_name_prefix="job")
+        self._line = Line(target.max_jobs)
         self._pacer = Pacer(sum(node.free_gpus for node in self.scope.nodes))
         self._futures: list[Future[Work]] = []
         self._by_submission: dict[tuple[str, Submission], Future[Work]] = {}
@@ -54,7 +55,8 @@ class Pool:
         key = (str(submission), submission)  # 1G and 1024 are equal, but not the same request
         if key not in self._by_submission:
             action = functools.partial(self._one_job, submission)
-            self._by_submission[key] = self._submit(action, alone=not self.target.is_shared)
+            backfill = waits_for_backfill(submission) and not needs_busy_resources(submission, self.scope)
+            self._by_submission[key] = self._submit(action, not self.target.is_shared, backfill)
         return self._by_submission[key]
 
     def scenario(self, check: Callable[[Bench], object], launcher: Launcher, alone: bool) -> Future[Work]:
@@ -68,7 +70,7 @@ class Pool:
         return self._submit(action, alone)
 
     def place_in_line(self, submission: Submission | None) -> int:
-        """Jobs that wait for backfill go first, to wait while the rest run. Those that wait for other jobs go last."""
+        """Jobs that wait for backfill go first. Those that wait for other people's go last, to hold up none of ours."""
         if submission and needs_busy_resources(submission, self.scope):
             return 1
         return -1 if submission and waits_for_backfill(submission) else 0
@@ -85,7 +87,7 @@ class Pool:
     def close(self) -> None:
         """Cancels all that is outstanding."""
         self.target.stop.set()
-        self._executor.shutdown(cancel_futures=True)
+        self._line.close()
         self.target.stop.clear()
         for connection in self.target.leases.connections:
             try:
@@ -95,8 +97,8 @@ class Pool:
                 self.left_behind = f"jobs may be left; run `grescheck cleanup` once the controller answers ({error})"
         self.run_lock.close(jobs_are_gone=not self.left_behind)
 
-    def _submit(self, action: Callable[[Scenario], object], alone: bool) -> Future[Work]:
-        self._futures.append(future := self._executor.submit(self._work, action, alone))
+    def _submit(self, action: Callable[[Scenario], object], alone: bool, backfill: bool = False) -> Future[Work]:
+        self._futures.append(future := self._line.add(functools.partial(self._work, action, alone), backfill))
         return future
 
     def _work(self, action: Callable[[Scenario], object], alone: bool) -> Work:

@@ -37,74 +37,83 @@ SLURM_KEYS_OF_DEFAULTS = {
 
 
 class Partition(Defaults, frozen=True, omit_defaults=True, kw_only=True):
-    name: Name
+    """One partition. Keywords are in lower case, memory is in MiB, and 0 means not set."""
+
+    name: Name  # PartitionName
     nodes: NodeList = ""  # in a file, all nodes if left out
-    default: bool = False
-    state: Keywords = "up"
-    over_subscribe: Keywords = "no"
-    select_type_parameters: Keywords = ""
-    min_nodes: Count = 0
-    max_nodes: Count = 0
-    max_cpus_per_node: Count = 0
-    max_minutes: Count = 0
-    priority_tier: Count = 1
-    preempt_mode: Keywords = "off"
-    tres_billing_weights: Keywords = ""
+    default: bool = False  # Default
+    state: Keywords = "up"  # State
+    over_subscribe: Keywords = "no"  # OverSubscribe
+    select_type_parameters: Keywords = ""  # SelectTypeParameters
+    min_nodes: Count = 0  # MinNodes
+    max_nodes: Count = 0  # MaxNodes
+    max_cpus_per_node: Count = 0  # MaxCPUsPerNode
+    max_minutes: Count = 0  # MaxTime
+    priority_tier: Count = 1  # PriorityTier
+    preempt_mode: Keywords = "off"  # PreemptMode
+    tres_billing_weights: Keywords = ""  # TRESBillingWeights
 
 
 class Settings(Defaults, frozen=True, omit_defaults=True, kw_only=True):
     """What slurm.conf and cgroup.conf say about allocation. Keywords are in lower case."""
 
-    select_type: Keywords = "select/cons_tres"
-    select_type_parameters: Keywords = "cr_core_memory"
-    enforce_part_limits: Keywords = "no"
-    preempt_type: Keywords = ""
-    priority_flags: Keywords = ""
-    job_submit_plugins: Keywords = ""
-    accounting: bool = False
-    accounting_storage_tres: Keywords = ""
-    accounting_storage_enforce: Keywords = ""
-    constrain_devices: bool = False
-    constrain_ram_space: bool = False
-    allowed_ram_space: Count = 100
-    min_ram_space: Memory = 30
-    max_ram_percent: Count = 100
+    select_type: Keywords = "select/cons_tres"  # SelectType
+    select_type_parameters: Keywords = "cr_core_memory"  # SelectTypeParameters
+    enforce_part_limits: Keywords = "no"  # EnforcePartLimits
+    preempt_type: Keywords = ""  # PreemptType
+    priority_flags: Keywords = ""  # PriorityFlags
+    job_submit_plugins: Keywords = ""  # JobSubmitPlugins
+    accounting: bool = False  # whether there is a slurmdbd
+    accounting_storage_tres: Keywords = ""  # the GRES in AccountingStorageTRES
+    accounting_storage_enforce: Keywords = ""  # AccountingStorageEnforce
+    constrain_devices: bool = False  # ConstrainDevices, with task/cgroup
+    constrain_ram_space: bool = False  # ConstrainRAMSpace, with task/cgroup
+    allowed_ram_space: Count = 100  # AllowedRAMSpace, in percent
+    min_ram_space: Memory = 30  # MinRAMSpace
+    max_ram_percent: Count = 100  # MaxRAMPercent
 
     @property
     def schedules_gpus(self) -> bool:
+        """Whether it uses select/cons_tres."""
         return "cons_tres" in self.select_type or "other_cons_tres" in self.select_type_parameters
 
 
 class GpuLimit(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """A QOS or an account that the user may submit under, and its limits on GPUs. 0 means none."""
 
-    name: Name
-    max_gpus_per_job: Count = 0
+    name: Name  # of the QOS or account
+    max_gpus_per_job: Count = 0  # gres/gpu in MaxTRESPerJob
     max_gpus_at_once: Count = 0  # a QOS's MaxTRESPerUser, an association's GrpTRES
-    max_mps_per_job: Count = 0
+    max_mps_per_job: Count = 0  # gres/mps in MaxTRESPerJob
 
 
 class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True, cache_hash=True):
-    name: Annotated[str, Meta(pattern=r"\A[\w.+-]*\Z")] = ""
-    version: Annotated[str, Meta(pattern=r"\A(\d\d\.\d\d\S*)?\Z")] = ""
-    settings: Settings = Settings()
-    nodes: tuple[Node, ...]
-    partitions: tuple[Partition, ...]
-    qos: tuple[GpuLimit, ...] = ()
-    accounts: tuple[GpuLimit, ...] = ()
+    """A cluster's nodes, partitions, settings and limits."""
+
+    name: Annotated[str, Meta(pattern=r"\A[\w.+-]*\Z")] = ""  # ClusterName
+    version: Annotated[str, Meta(pattern=r"\A(\d\d\.\d\d\S*)?\Z")] = ""  # Slurm's
+    settings: Settings = Settings()  # from slurm.conf and cgroup.conf
+    nodes: tuple[Node, ...]  # all of them, also those without GPUs
+    partitions: tuple[Partition, ...]  # all of them
+    qos: tuple[GpuLimit, ...] = ()  # the user's QOS that limit GPUs
+    accounts: tuple[GpuLimit, ...] = ()  # the user's accounts that limit GPUs
 
     @property
     def release(self) -> Release:
+        """The year and month of its version. A check should ask `has`."""
         return Release.parse(self.version)
 
     def has(self, feature: Feature) -> bool:
+        """Whether this release's manual describes the feature."""
         return self.release >= feature.since
 
     def node(self, name: str) -> Node:
+        """The node of that name."""
         return self.nodes_by_name[name]
 
     @functools.cached_property
     def nodes_by_name(self) -> dict[str, Node]:
+        """Every node, by its name."""
         return {node.name: node for node in self.nodes}
 
     def partition(self, name: str | None) -> Optional[Partition]:
@@ -112,6 +121,7 @@ class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True, 
         return next((each for each in self.partitions if (each.name == name if name else each.default)), None)
 
     def nodes_of(self, partition: Partition) -> tuple[Node, ...]:
+        """The nodes of a partition."""
         known = self.nodes_by_name
         return tuple(known[name] for name in hostlist.expand(partition.nodes) if name in known)
 
@@ -130,6 +140,7 @@ class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True, 
 
     @functools.cached_property
     def as_if_all_in_service(self) -> Cluster:
+        """The cluster with no node drained or down."""
         return replace(self, nodes=tuple(replace(node, state="") for node in self.nodes))
 
     def shapes_of(self, partition: Partition) -> list[list[Node]]:
@@ -150,9 +161,11 @@ class Cluster(Struct, frozen=True, omit_defaults=True, kw_only=True, dict=True, 
         return partition.select_type_parameters or self.settings.select_type_parameters
 
     def tracks_memory(self, partition: Partition) -> bool:
+        """Whether memory is a consumable resource in the partition."""
         return "memory" in self.consumables(partition)
 
     def def_cpu_per_gpu(self, partition: Partition) -> int:
+        """The DefCpuPerGPU in force in the partition."""
         return partition.def_cpu_per_gpu or self.settings.def_cpu_per_gpu
 
     def memory_limits(self, partition: Partition) -> Defaults:

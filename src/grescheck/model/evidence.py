@@ -17,18 +17,20 @@ DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY
 class NodeGrant:
     """What a job holds on one node."""
 
-    name: str
-    cpus: int
-    memory: int
-    gres: tuple[Gres, ...]
-    cpu_ids: tuple[int, ...] = ()
+    name: str  # the node's
+    cpus: int  # how many
+    memory: int  # in MiB
+    gres: tuple[Gres, ...]  # each with its count and indexes
+    cpu_ids: tuple[int, ...] = ()  # CPU_IDs
 
     @property
     def gpu_count(self) -> int:
+        """How many GPUs it holds there."""
         return count_of(self.gres)
 
     @property
     def gpu_indexes(self) -> tuple[int, ...]:
+        """Slurm's indexes of those GPUs."""
         return tuple(sorted(index for item in self.gres if item.name == GPU for index in item.indexes))
 
 
@@ -36,25 +38,26 @@ class NodeGrant:
 class Allocation:
     """The controller's record of a job, a heterogeneous component or an array element."""
 
-    job_id: int
-    state: JobState
-    reason: str
-    partition: str
-    node_count: int
-    cpu_count: int
-    task_count: int | None
-    tres: dict[str, str]  # allocated; empty while pending
-    requested_tres: dict[str, str]
-    nodes: tuple[NodeGrant, ...]  # empty unless the job is running, suspended or completing
-    node_list: tuple[str, ...] = ()
-    batch_host: str = ""
-    het_offset: int = 0
-    array_task: str = ""
-    was_suspended: bool = False
-    raw: str = ""
+    job_id: int  # JobId
+    state: JobState  # JobState
+    reason: str  # why it is pending
+    partition: str  # its name; a pending job may list several
+    node_count: int  # NumNodes
+    cpu_count: int  # NumCPUs
+    task_count: int | None  # NumTasks, if Slurm gives it
+    tres: dict[str, str]  # the allocated TRES, by name; empty while pending
+    requested_tres: dict[str, str]  # ReqTRES, by name, each as it was printed
+    nodes: tuple[NodeGrant, ...]  # what it holds on each node; empty if it is pending or has ended
+    node_list: tuple[str, ...] = ()  # the names of its nodes
+    batch_host: str = ""  # the node that runs its script
+    het_offset: int = 0  # its place among a heterogeneous job's components
+    array_task: str = ""  # its index in an array
+    was_suspended: bool = False  # whether it is suspended, or ever was
+    raw: str = ""  # the lines of the record that bear on allocation
 
     @property
     def gpu_count(self) -> int:
+        """The GPUs on all its nodes."""
         return sum(node.gpu_count for node in self.nodes)
 
     @property
@@ -63,6 +66,7 @@ class Allocation:
         return parse_memory(self.tres["mem"]) if "mem" in self.tres else None
 
     def tres_count(self, name: str) -> int:
+        """How much of a TRES such as `gres/gpu` it was allocated."""
         return parse_count(self.tres.get(name, "0"))
 
 
@@ -70,21 +74,23 @@ class Allocation:
 class Task:
     """What one process saw."""
 
-    variables: dict[str, str]
+    variables: dict[str, str]  # those of Slurm and of the GPU vendors that the probe reports
     device_files: tuple[str, ...] = ()  # the node's GPU device files
     opened: tuple[str, ...] = ()  # those that the task may open
-    memory_limits: tuple[int, ...] = ()  # bytes, from its own cgroup upwards
-    listed_gpus: int | None = None  # by nvidia-smi or rocm-smi; -1 if the tool failed
-    payload_status: int | None = None
+    memory_limits: tuple[int, ...] = ()  # in bytes, of its own cgroup and those above it
+    listed_gpus: int | None = None  # how many nvidia-smi or rocm-smi lists; -1 if the tool failed
+    payload_status: int | None = None  # the exit status of --payload
     log: tuple[str, ...] = ()  # what the payload printed
     listing: tuple[str, ...] = ()  # what the tool printed
 
     @property
     def node(self) -> str:
+        """The name of its node."""
         return self.variables.get("SLURMD_NODENAME", "")
 
     @property
     def rank(self) -> int:
+        """SLURM_PROCID."""
         return self.number("SLURM_PROCID") or 0
 
     @property
@@ -94,21 +100,25 @@ class Task:
         return () if value in ("", "NoDevFiles") else tuple(value.split(","))
 
     def number(self, variable: str) -> int | None:
+        """A variable as a number, or None if it is unset or no number."""
         value = self.variables.get(variable, "")
         return int(value) if value.isascii() and value.isdigit() else None
 
 
 @dataclass(frozen=True)
 class Step:
+    """One srun inside a job."""
+
     request: Request  # empty for the job's own step
-    status: int
-    tasks: tuple[Task, ...]
-    messages: str = ""
+    status: int  # srun's exit status
+    tasks: tuple[Task, ...]  # by rank
+    messages: str = ""  # what srun printed
     group: int = 0  # steps of one group ran at the same time
     uncreated_after: int = 0  # if Slurm never created the step, the seconds that we waited for it
 
     @property
     def ran(self) -> bool:
+        """Whether it ended well, and its tasks reported."""
         return self.status == 0 and bool(self.tasks)
 
     @property
@@ -118,8 +128,10 @@ class Step:
 
 
 class Outcome(str, Enum):
-    RAN = "ran"
-    REFUSED = "refused"
+    """What became of a job."""
+
+    RAN = "ran"  # Slurm started it
+    REFUSED = "refused"  # at submission
     HELD = "held"  # pending, with a reason that waiting does not cure
     STUCK = "stuck"  # pending on an idle cluster, with no such reason
     KILLED = "killed"  # by the site's cgroups, for its memory, before we could read the running job's record
@@ -131,17 +143,19 @@ class Outcome(str, Enum):
 class Observation:
     """One other observer's account of a running job."""
 
-    nodes: tuple[NodeGrant, ...] = ()
-    tres: dict[str, str] = field(default_factory=dict)
-    unavailable: str = ""
+    nodes: tuple[NodeGrant, ...] = ()  # if it tells what the job holds on each
+    tres: dict[str, str] = field(default_factory=dict)  # if it tells the job's TRES
+    unavailable: str = ""  # why it could not be asked
 
 
 @dataclass(frozen=True)
 class Evidence:
-    outcome: Outcome
-    allocations: tuple[Allocation, ...] = ()
-    own_steps: tuple[Step, ...] = ()  # one for each allocation
+    """All that one job showed."""
+
+    outcome: Outcome  # what became of the job
+    allocations: tuple[Allocation, ...] = ()  # one for each component or array element
+    own_steps: tuple[Step, ...] = ()  # the job's own step, for each allocation
     steps: tuple[Step, ...] = ()  # the submission's further steps, in order
     scripts: tuple[Task, ...] = ()  # what each batch script itself saw
-    observations: dict[str, Observation] = field(default_factory=dict)
-    messages: str = ""
+    observations: dict[str, Observation] = field(default_factory=dict)  # with `observe`, by observer
+    messages: str = ""  # what the launcher and the site's plugins printed

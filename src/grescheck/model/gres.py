@@ -22,13 +22,13 @@ _EMPTY = ("", "(null)", "N/A", "none")
 class Gres:
     """A count of one generic resource, with the detail that its source gave."""
 
-    name: str
-    type: str | None = None
-    count: int = 1
+    name: str  # such as `gpu` or `shard`
+    type: str | None = None  # such as `a100`
+    count: int = 1  # how many
     indexes: tuple[int, ...] = ()  # the devices that a job holds
     shares: tuple[int, ...] = ()  # for shard and mps, how much of each of the node's GPUs it holds
     sockets: tuple[int, ...] = ()  # where a node's devices are attached
-    no_consume: bool = False
+    no_consume: bool = False  # whether any number of jobs can have it at once
 
     def __str__(self) -> str:
         words = (self.name, self.type, "no_consume" if self.no_consume else None, str(self.count))
@@ -63,7 +63,7 @@ def parse_tres(text: str) -> dict[str, str]:
 
 
 def count_of(items: Iterable[Gres], name: str = GPU, type: str | None = None) -> int:
-    """How many of a resource there are: of one type, or of any."""
+    """How many of a GRES the items hold: of one type, or of any."""
     return sum(item.count for item in items if item.name == name and type in (None, item.type))
 
 

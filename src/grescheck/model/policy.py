@@ -28,12 +28,15 @@ class Amounts(Struct, frozen=True, omit_defaults=True, kw_only=True):
     cpus_per_gpu: Count = 0
 
     def given(self) -> dict[str, int]:
+        """The amounts that are set."""
         return {name: value for name, value in asdict(self).items() if value}
 
     def floor(self, request: Request) -> Request:
+        """The request, raised to these amounts."""
         return request.but(**{name: least for name, least in self.given().items() if 0 < _of(request, name) < least})
 
     def cap(self, request: Request) -> Request:
+        """The request, lowered to these amounts."""
         return request.but(**{name: most for name, most in self.given().items() if _of(request, name) > most})
 
 
@@ -50,13 +53,16 @@ class Rewrite(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    options: Options = ()
-    minimum: Amounts = Amounts()
-    min_gpus: Count = 0
-    launchers: tuple[str, ...] = LAUNCHERS
-    rewrites: tuple[Rewrite, ...] = ()
+    """The site file's `[policy]`."""
+
+    options: Options = ()  # those that every job carries
+    minimum: Amounts = Amounts()  # the smallest sizes that the site accepts
+    min_gpus: Count = 0  # the fewest GPUs that a job may ask for
+    launchers: tuple[str, ...] = LAUNCHERS  # those that the site allows
+    rewrites: tuple[Rewrite, ...] = ()  # what its job_submit plugin is meant to change
 
     def problem(self) -> Optional[str]:
+        """What is wrong with it, if anything."""
         try:
             _, withheld = parse_options(words_of(self.options))
         except (UsageError, ValueError) as error:
@@ -68,12 +74,15 @@ class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return None
 
     def required(self) -> Request:
-        """The options that every job carries. They are the site's word that jobs still run with them."""
+        """The options that every job carries. We take it that they do not change what a job is granted."""
         request, withheld = parse_options(words_of(self.options))
         return request.but(neutral=(*request.neutral, *request.unmodelled, *withheld), unmodelled=())
 
     def sized(self, request: Request, launcher: str, partition: str) -> Request:
-        """Within the site's minimum and caps. A step inherits what was typed, so it could not start in a capped job."""
+        """The request within the site's minimum and caps.
+
+        A step inherits what was typed, so it could not start in a job that the plugin had capped.
+        """
         request = self.minimum.floor(request)
         for rewrite in self.rewrites:
             request = rewrite.at_most.cap(request) if rewrite.applies(launcher, partition) else request
@@ -86,6 +95,7 @@ class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return names + [name for each in applying for name in each.moves_to]
 
     def rewritten(self, request: Request, launcher: str, partition: str) -> Request:
+        """The request as the site's plugin is meant to leave it."""
         for rewrite in self.rewrites:
             if rewrite.applies(launcher, partition):
                 for name, value in rewrite.default.given().items():

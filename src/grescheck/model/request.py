@@ -17,11 +17,11 @@ MEMORY_OPTIONS = ("mem", "mem_per_cpu", "mem_per_gpu")
 class Request:
     """Each field is the Slurm option of that name. Memory is in MiB."""
 
-    nodes: int | str | None = None  # 2, or "1-3"
+    nodes: int | str | None = None  # --nodes: 2, or "1-3"
     ntasks: int | None = None
     ntasks_per_node: int | None = None
     ntasks_per_gpu: int | None = None
-    gpus: int | str | None = None  # 2, or "a100:2"
+    gpus: int | str | None = None  # --gpus: 2, or "a100:2"
     gpus_per_node: int | str | None = None
     gpus_per_socket: int | str | None = None
     gpus_per_task: int | str | None = None
@@ -53,7 +53,7 @@ class Request:
     qos: str | None = None
     reservation: str | None = None
     neutral: tuple[str, ...] = ()  # other options, which leave what a job is granted alone
-    unmodelled: tuple[str, ...] = ()  # other options, which may not
+    unmodelled: tuple[str, ...] = ()  # other options, which may change it
 
     def given(self) -> dict[str, Any]:
         """The fields that are set."""
@@ -64,6 +64,7 @@ class Request:
         }
 
     def options(self) -> list[str]:
+        """As words of a command line."""
         rendered: list[str] = []
         for name, value in self.given().items():
             flag = "--" + name.replace("_", "-")
@@ -74,10 +75,11 @@ class Request:
         return rendered
 
     def but(self, **changes: Any) -> Request:
+        """A copy with these fields changed."""
         return dataclasses.replace(self, **changes)
 
     def over(self, weaker: Request) -> Request:
-        """Both sets of options, these winning. Any memory option displaces the weaker side's."""
+        """These options added to weaker ones. Any memory option here replaces all memory options there."""
         given = self.given()
         if not (given and weaker.given()):
             return self if given else weaker
@@ -88,6 +90,7 @@ class Request:
 
     @property
     def in_total(self) -> tuple[Gres, ...]:
+        """The GPUs of --gpus."""
         return _gpus(self.gpus)
 
     @property
@@ -97,6 +100,7 @@ class Request:
 
     @property
     def per_socket(self) -> tuple[Gres, ...]:
+        """The GPUs of --gpus-per-socket."""
         return _gpus(self.gpus_per_socket)
 
     @property
@@ -107,14 +111,17 @@ class Request:
 
     @property
     def all_gres(self) -> tuple[Gres, ...]:
+        """The GRES of all its options."""
         return (*self.in_total, *self.per_node, *self.per_socket, *self.per_task)
 
     @property
     def wants_gpus(self) -> bool:
+        """Whether any option asks for a GPU."""
         return bool(count_of(self.all_gres) or self.ntasks_per_gpu)
 
     @property
     def names_gpus_per_node_twice(self) -> bool:
+        """Whether it has both --gres=gpu and --gpus-per-node."""
         return bool(self.gpus_per_node and count_of(_counted(self.gres)))
 
     @property
@@ -156,7 +163,7 @@ class Request:
 
     @property
     def least_gpus(self) -> int:
-        """A lower bound, where the placement decides the number."""
+        """The fewest GPUs that any placement gives it."""
         nodes = max((self.node_range or (1, 0))[0], 1)
         return self.gpu_count or max(
             count_of(self.per_node) * nodes,

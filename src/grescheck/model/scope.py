@@ -27,24 +27,24 @@ SMALL_MEMORY = 256
 class Restrictions:
     """What rules out some cases on a running cluster, and is no part of a site file or a twin."""
 
-    has_backfill: bool = True
-    max_array_size: int = 1001
-    partition_qos: str = ""
+    has_backfill: bool = True  # heterogeneous jobs need it
+    max_array_size: int = 1001  # MaxArraySize
+    partition_qos: str = ""  # the partition's own QOS
 
 
 @dataclass(frozen=True)
 class Scope:
-    """Cases size themselves from this. What it cannot offer makes a case not applicable."""
+    """The `scope` fixture, from which cases take their sizes. A member that finds nothing raises NotApplicable."""
 
-    cluster: Cluster
-    partition: Partition
-    submit: Submit = Submit()  # noqa: RUF009  (frozen)
-    policy: Policy = Policy()  # noqa: RUF009
-    reservation_nodes: frozenset[str] = frozenset()
-    sandbox: bool = False
+    cluster: Cluster  # as it was discovered
+    partition: Partition  # the one that the run uses
+    submit: Submit = Submit()  # where the run's jobs go  # noqa: RUF009
+    policy: Policy = Policy()  # what the site demands of every job  # noqa: RUF009
+    reservation_nodes: frozenset[str] = frozenset()  # the nodes of --reservation
+    sandbox: bool = False  # whether this is the sandbox
     whole_cluster: bool = False  # we may take whole nodes, and count on having the cluster to ourselves
-    federated: bool = False
-    restrictions: Restrictions = Restrictions()
+    federated: bool = False  # whether the cluster is in a federation
+    restrictions: Restrictions = Restrictions()  # what rules out some cases here
 
     @functools.cached_property
     def _listed(self) -> frozenset[str]:
@@ -55,6 +55,7 @@ class Scope:
         return all(not chosen or node_name in chosen for chosen in (self._listed, self.reservation_nodes))
 
     def may_use(self, node: Node) -> bool:
+        """Whether the run includes the node, and it is in no other reservation."""
         return self.includes(node.name) and (not node.is_reserved or node.name in self.reservation_nodes)
 
     @functools.cached_property
@@ -70,11 +71,12 @@ class Scope:
 
     @functools.cached_property
     def most_memory(self) -> int:
+        """The most that one job can have on one node, in MiB."""
         return max(node.usable_memory for node in (self.widest, *self.nodes))
 
     @functools.cached_property
     def gpu_types(self) -> tuple[str, ...]:
-        """Most common first."""
+        """The types of GPU on those nodes, the most common first."""
         counts = Counter(item.type for node in self.nodes for item in node.gpus if item.type)
         return tuple(name for name, _ in counts.most_common())
 
@@ -87,6 +89,7 @@ class Scope:
         return min(limits, default=None) if "limits" in self.cluster.settings.accounting_storage_enforce else None
 
     def gpu_type(self, position: int = 0) -> str:
+        """The most common type, or the one at that place in `gpu_types`."""
         if position >= len(self.gpu_types):
             raise NotApplicable("the GPUs have no Type" if not self.gpu_types else "there is only one type of GPU")
         return self.gpu_types[position]
@@ -100,16 +103,19 @@ class Scope:
         return found[:count]
 
     def node_with(self, what: str, test: Callable[[Node], object]) -> Node:
+        """The best node that passes the test. `what` names the test, for the reason if there is none."""
         return self.nodes_with(1, what, test)[0]
 
     def node_with_two_types(self) -> Node:
+        """A node with GPUs of several types."""
         return self.node_with("two types of GPU", lambda node: len(node.gpu_types) > 1)
 
     def node_with_gres(self, name: str) -> Node:
+        """A node with a GRES such as `shard`."""
         return self.node_with(f"the GRES {name}", lambda node: count_of(node.resources, name))
 
     def most_jobs_on(self, node: Node) -> int:
-        """With a GPU each. Jobs share no core, and under CR_Socket no socket."""
+        """How many one-GPU jobs fit on the node. Jobs share no core, and under CR_Socket no socket."""
         by_socket = "cr_socket" in self.cluster.consumables(self.partition)
         return min(node.gpu_count, node.sockets if by_socket else node.usable_cpus // node.cpus_per_core)
 
@@ -153,13 +159,13 @@ class Scope:
         )
 
     def _spelt(self, request: Request) -> Request:
-        """As this release's manual has it."""
+        """With --tres-per-task spelt as this release's manual has it."""
         if request.tres_per_task and not self.cluster.has(Feature.SLASH_IN_TRES_PER_TASK):
             return request.but(tres_per_task=request.tres_per_task.replace("gres/", "gres:"))
         return request
 
     def _additions(self, request: Request, as_typed: bool) -> Request:
-        """Only what the request leaves unsaid, so that nothing of it is overridden."""
+        """The run's own options, without those that the request sets itself."""
         partition = self.cluster.partition(request.partition) if request.partition else self.partition
         added = self.policy.required().given()
         added.update(

@@ -44,11 +44,13 @@ class SandboxOptions(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class Submit(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    partition: str = ""
-    account: str = ""
-    qos: str = ""
-    reservation: str = ""
-    nodelist: NodeList = ""
+    """Where the run's jobs go, from its options or the site file. Empty means not given."""
+
+    partition: str = ""  # --partition
+    account: str = ""  # --account
+    qos: str = ""  # --qos
+    reservation: str = ""  # --reservation
+    nodelist: NodeList = ""  # --nodelist
 
 
 class TypicalRequest(Struct, frozen=True, omit_defaults=True, kw_only=True):

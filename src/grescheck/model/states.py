@@ -45,6 +45,7 @@ class JobState(TextEnum):
 
     @property
     def is_over(self) -> bool:
+        """Whether the job has ended, and has given everything back."""
         return self in _OVER
 
 

@@ -17,12 +17,14 @@ _VARIABLE_PREFIX = {Launcher.SRUN: "SLURM", Launcher.SBATCH: "SBATCH", Launcher.
 
 @dataclass(frozen=True)
 class Submission:
-    components: tuple[Request, ...] = (Request(),)  # the command line
-    launcher: Launcher = Launcher.SRUN
+    """One job as it is sent: its launcher, where its options come from, and the steps that it runs."""
+
+    components: tuple[Request, ...] = (Request(),)  # the command line, by component
+    launcher: Launcher = Launcher.SRUN  # `cases` and `scenario` set it
     directives: tuple[Request, ...] = ()  # #SBATCH lines, by component
-    environment: Request = Request()  # noqa: RUF009  (frozen)
+    environment: Request = Request()  # options given as variables  # noqa: RUF009
     steps: tuple[tuple[Request, ...], ...] = ()  # after the job's own step; those of one group run at the same time
-    terminal: bool = False
+    terminal: bool = False  # type into an interactive session
     observe: bool = False  # also read the job through --json, pyslurm and sacct
     list_devices: bool = False  # also ask nvidia-smi or rocm-smi
     payload: str = ""  # shell code that each task runs on its GPU
@@ -33,6 +35,7 @@ class Submission:
         object.__setattr__(self, "launcher", Launcher(self.launcher))  # a check may give it as text
 
     def but(self, **changes: Any) -> Submission:
+        """A copy with these fields changed."""
         return dataclasses.replace(self, **changes)
 
     @functools.cached_property
@@ -43,11 +46,13 @@ class Submission:
 
     @property
     def variables(self) -> dict[str, str]:
+        """`environment`, as this launcher's variables."""
         prefix = _VARIABLE_PREFIX[self.launcher]
         return {f"{prefix}_{name.upper()}": spelling(value) for name, value in self.environment.given().items()}
 
     @property
     def directive_lines(self) -> list[str]:
+        """`directives`, as the lines of a script."""
         lines = []
         for request in self.directives:
             lines += ["#SBATCH hetjob", *(f"#SBATCH {shlex.quote(option)}" for option in request.options())]
@@ -64,6 +69,7 @@ class Submission:
 
 
 def heterogeneous(*components: Request) -> Submission:
+    """A heterogeneous job of these components."""
     return Submission(components)
 
 

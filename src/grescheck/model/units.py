@@ -57,7 +57,7 @@ def divide_up(value: int, divisor: int) -> int:
 class Size(int):
     """A number of MiB that keeps its spelling for the command line: `Size("1G") == 1024`."""
 
-    spelling: str
+    spelling: str  # as it was typed
 
     def __new__(cls, spelling: str) -> Size:
         size = super().__new__(cls, parse_memory(spelling))

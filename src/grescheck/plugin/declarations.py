@@ -36,10 +36,13 @@ RUN, REFUSAL, EITHER = "run", "refusal", "either"
 
 @dataclass(frozen=True)
 class Need:
+    """Something that a cluster must have for a check to apply."""
+
     otherwise: str  # the reason given where it is not met
-    is_met: Callable[[Scope], object]
+    is_met: Callable[[Scope], object]  # tells from the scope
 
     def require(self, scope: Scope) -> None:
+        """Raises NotApplicable where it is not met."""
         if not self.is_met(scope):
             raise NotApplicable(self.otherwise)
 
@@ -51,15 +54,17 @@ class LaunchedCase:
 
 
 def spec(page: str, entry: str) -> pytest.MarkDecorator:
+    """Names the manual's page and entry that make the check's promise."""
     return pytest.mark.spec(page, entry)
 
 
 def needs(*wanted: Need | Feature) -> pytest.MarkDecorator:
+    """Makes the check not applicable where the cluster lacks one of these."""
     return pytest.mark.needs(*(each if isinstance(each, Need) else _need_of(each) for each in wanted))
 
 
 def expects(outcome: str) -> pytest.MarkDecorator:
-    """A case that fits where REFUSAL is expected is not applicable, as is one that cannot fit otherwise."""
+    """For a job that need not run. Without it, a case that cannot fit the cluster is not applicable."""
     if outcome not in (RUN, REFUSAL, EITHER):
         raise ValueError(f"expects({outcome!r}): give REFUSAL or EITHER")
     return pytest.mark.expects(outcome)
@@ -80,7 +85,7 @@ def cases(*, launchers: Sequence[str] = LAUNCHERS, smoke: Sequence[str] = (), **
 
 
 def scenario(*, jobs: int, launchers: Sequence[str] = LAUNCHERS) -> Callable[[Check], Check]:
-    """The check's body runs in the pool, and sends at most that many jobs through `bench`."""
+    """Makes a check of several jobs, which sends at most that many through `bench`, once for each launcher."""
 
     names = [Launcher(launcher).value for launcher in launchers]
 
@@ -101,7 +106,7 @@ def assert_all(claims: Iterable[Claim], untested: str = "") -> None:
 
 
 def require_judged(job: Job, rule_id: str, otherwise: str) -> None:
-    """For a check whose promise is a rule's: it must not pass where that rule has nothing to say."""
+    """Makes the check not applicable where that rule says nothing of the job. For a check that relies on the rule."""
     if not any(True for _ in RULES[rule_id].claims(job)):
         raise NotApplicable(otherwise)
 

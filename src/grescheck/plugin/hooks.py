@@ -117,7 +117,7 @@ def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    """By now every plugin has deselected what it will."""
+    """Adds the implied checks here, after every plugin has deselected."""
     if session.items:
         session.items[:] = selection.with_implied(session.items, session)
 
@@ -148,34 +148,35 @@ def _as_usage_error() -> Iterator[None]:
 
 @pytest.fixture
 def job(pytestconfig: pytest.Config) -> Job:
-    """The job of this check's case: its request, allocation and tasks."""
+    """The `Job` of this check's case."""
     return pytestconfig.stash[_SESSION].work.jobs[0]
 
 
 @pytest.fixture
 def bench() -> None:
-    """What a scenario sends its jobs through. The pool passes it, since the check's body runs there."""
+    """The `Bench` through which a scenario sends its jobs."""
+    # The pool passes the real one, since the check's body runs there.
 
 
 @pytest.fixture
 def scope(pytestconfig: pytest.Config) -> Scope:
-    """The partition and nodes that the run may use."""
+    """The `Scope`: the partition and nodes that the run may use."""
     return pytestconfig.stash[_SESSION].target.scope
 
 
 @pytest.fixture
 def cluster(scope: Scope) -> Cluster:
-    """The cluster as it was discovered."""
+    """The `Cluster`, as it was discovered."""
     return scope.cluster
 
 
 @pytest.fixture
 def site(pytestconfig: pytest.Config) -> Site | None:
-    """What --site declares."""
+    """The `Cluster` that --site declares, or None."""
     return pytestconfig.stash[_SESSION].target.options.site
 
 
 @pytest.fixture
 def sweep(pytestconfig: pytest.Config) -> Sweep:
-    """What the sweep does on each node."""
+    """The `Sweep`: what to do on each node."""
     return pytestconfig.stash[_SESSION].sweep

@@ -53,7 +53,7 @@ def sweep_is_wanted(config: pytest.Config) -> bool:
 
 
 def require_the_same_demands(config: pytest.Config) -> None:
-    """Or --lf would clear a failure without repeating what failed."""
+    """--lf needs the failed run's --site and --payload, or it would clear a failure without repeating it."""
     if cache := getattr(config, "cache", None):
         failed = cache.get("cache/lastfailed", {})
         for name, checks in (("site", ""), ("payload", SWEEP_FILE)):

@@ -26,14 +26,16 @@ from grescheck.rules.devices import is_renumbered, physical_gpus
 class Sweep:
     """What to do on each node."""
 
-    payload: str = ""
-    payload_timeout: int = 0
-    declared: Cluster | None = None
+    payload: str = ""  # shell code to run on each GPU
+    payload_timeout: int = 0  # in seconds
+    declared: Cluster | None = None  # the site file's cluster
 
 
 @dataclass(frozen=True)
 class SweptNode:
-    problems: list[Claim]
+    """What `sweep_node` found."""
+
+    problems: list[Claim]  # for `assert_all`
     untested: str  # why some GPUs were not tried
 
 

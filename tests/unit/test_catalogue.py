@@ -1,0 +1,174 @@
+"""The suite's breadth, and the documents that are made from it. UPDATE_DOCS=1 rewrites those."""
+
+import importlib.util
+import inspect
+import itertools
+import os
+import re
+
+import pytest
+from broken_sites import BROKEN_SITES
+from msgspec.structs import replace
+from reference import reference, table, undescribed
+from support import LAYOUTS, RELEASES_RUN, ROOT
+
+from grescheck.checks import __all__ as EXPORTS
+from grescheck.defects.shipped import known_defects
+from grescheck.errors import NotApplicable
+from grescheck.model.release import Release
+from grescheck.model.request import Request
+from grescheck.model.scope import Scope
+from grescheck.model.submission import as_submission
+from grescheck.rules.admission import contradiction
+from grescheck.rules.judge import all_rules
+from grescheck.sandbox.layouts import load_layout
+
+OPTIONS = """gpus gpus_per_node gpus_per_socket gpus_per_task gres tres_per_task ntasks_per_gpu cpus_per_task
+cpus_per_gpu threads_per_core hint mem mem_per_cpu mem_per_gpu nodes ntasks ntasks_per_node sockets_per_node
+exclusive overcommit nodelist""".split()
+# Beside the contradictions that the rules know: pairs that say the same thing twice, or that the manual sets apart.
+APART = [
+    ("gpus_per_task", "tres_per_task"),
+    ("ntasks_per_gpu", "tres_per_task"),
+    ("ntasks_per_gpu", "overcommit"),
+    ("ntasks_per_node", "overcommit"),
+    ("hint", "threads_per_core"),
+    ("hint", "sockets_per_node"),
+    ("hint", "gpus_per_socket"),
+]
+
+
+def checks():
+    """Each check's file, function and markers."""
+    for path in sorted((ROOT / "slurm_tests").glob("test_*.py")):
+        spec = importlib.util.spec_from_file_location(f"suite_{path.stem}", path)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        shared = getattr(module, "pytestmark", [])
+        for name, function in vars(module).items():
+            if name.startswith("test_"):
+                yield (
+                    module,
+                    function,
+                    [*getattr(function, "pytestmark", []), *(shared if isinstance(shared, list) else [shared])],
+                )
+
+
+def parameters(markers, name):
+    return [
+        each for marker in markers if marker.name == "parametrize" and marker.args[0] == name for each in marker.args[1]
+    ]
+
+
+def submissions(layout):
+    cluster = replace(load_layout(layout), version="24.11.5")
+    scope = Scope(cluster, cluster.partition(None), sandbox=True, whole_cluster=True)
+    for _, _, markers in checks():
+        for launched in (each.values[0] for each in parameters(markers, "job")):
+            try:
+                job = launched.case(scope) if callable(launched.case) else launched.case
+            except NotApplicable:
+                continue
+            yield as_submission(job).but(launcher=launched.launcher)
+
+
+def test_at_least_300_distinct_pairs_of_launcher_and_request():
+    assert len({(each.launcher, each.requests) for each in submissions("mixed")}) >= 300
+
+
+def test_every_two_options_that_may_be_combined_meet():
+    cluster = replace(load_layout("mixed"), version="24.11.5")
+    requests = [request for layout in LAYOUTS for each in submissions(layout) for request in each.requests]
+    met = {
+        frozenset(pair)
+        for request in requests
+        if not contradiction(request, cluster)
+        for pair in itertools.combinations(request.given(), 2)
+    }
+    values = {"gres": "gpu:1", "tres_per_task": "gres/gpu:1"}
+    wanted = {
+        frozenset(pair)
+        for pair in itertools.combinations(OPTIONS, 2)
+        if not contradiction(
+            Request(**{"sockets_per_node": 1, **{name: values.get(name, 1) for name in pair}}), cluster
+        )
+    }
+    assert sorted(map(sorted, wanted - met - set(map(frozenset, APART)))) == []
+
+
+def test_every_check_states_a_promise_and_its_source():
+    for _, function, markers in checks():
+        assert inspect.getdoc(function).endswith("."), function
+        assert "spec" in [marker.name for marker in markers], function
+
+
+def test_no_two_checks_share_a_name():
+    names = [function.__name__ for _, function, _ in checks()]  # waivers and known defects go by these
+    assert sorted(names) == sorted(set(names))
+
+
+def test_known_defects_name_real_checks():
+    names = {function.__name__ for _, function, _ in checks()}
+    assert [defect.id for defect in known_defects() if not set(defect.checks) <= names] == []
+
+
+def test_the_reference_names_and_describes_every_public_member():
+    assert undescribed() == []
+    assert [name for name in EXPORTS if not re.search(rf"`{name}[`(]", reference())] == []
+
+
+def catalogue():
+    text = "## Rules\n\n" + table(
+        ["Rule", "Promise", "Source"], [[f"`{rule.id}`", rule.promise, rule.source] for rule in all_rules()]
+    )
+    for module, group in itertools.groupby(checks(), key=lambda check: check[0]):
+        rows = []
+        for _, function, markers in group:
+            ids = [each.id.partition("-") for each in parameters(markers, "job")]
+            launchers = dict.fromkeys([launcher for launcher, _, _ in ids] or parameters(markers, "bench"))
+            cases = dict.fromkeys(case for _, _, case in ids)
+            rows.append([f"`{function.__name__}`", inspect.getdoc(function), ", ".join(launchers), ", ".join(cases)])
+        title = module.__name__.removeprefix("suite_")
+        text += (
+            f"\n## {title}.py\n\n{module.__doc__.splitlines()[0]}\n\n"
+            f"{table(['Check', 'Promise', 'Launchers', 'Cases'], rows)}"
+        )
+    return text
+
+
+def defects():
+    rows = [
+        [
+            f"`{each.id}`: {each.title}",
+            *("x" if each.is_in(Release.parse(release)) else "" for release in RELEASES_RUN),
+            f"{each.layout}: `{each.reproducer}`",
+            each.workaround,
+        ]
+        for each in known_defects()
+    ]
+    inferred = "".join(f"- `{each.id}`: {each.inferred}\n" for each in known_defects() if each.inferred)
+    text = table(["Defect", *RELEASES_RUN, "Layout and request", "Workaround"], rows)
+    return f"{text}\nInferred, not run:\n\n{inferred}" if inferred else text
+
+
+def faults():
+    rows = [[f"`{site.name}`", site.fault, "1", f"`{site.culprit}`"] for site in BROKEN_SITES]
+    rows += [
+        [f"`{path.stem}`", path.read_text().splitlines()[0][2:], "0", ""]
+        for path in sorted((ROOT / "fixtures/unusual").glob("*.toml"))
+    ]
+    return table(["Site", "What is special", "Exit code", "The result names"], rows)
+
+
+@pytest.mark.parametrize(
+    ("page", "make"),
+    [("catalogue.md", catalogue), ("defects.md", defects), ("broken-sites.md", faults), ("reference.md", reference)],
+)
+def test_a_generated_page_is_current(page, make):
+    path, mark = (
+        ROOT / "docs" / page,
+        "<!-- What follows is generated: UPDATE_DOCS=1 scripts/test tests/unit -k generated_page -->\n",
+    )
+    current = f"{path.read_text().partition(mark)[0]}{mark}\n{make()}"
+    if os.environ.get("UPDATE_DOCS"):
+        path.write_text(current)
+    assert path.read_text() == current
