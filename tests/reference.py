@@ -2,6 +2,7 @@
 
 import ast
 import enum
+import functools
 import inspect
 import re
 
@@ -38,11 +39,18 @@ def call(name, function):
     return f"`{name}{inspect.Signature(plain)}`"
 
 
+@functools.cache
+def classes_in(module):
+    """The lines of its source, and its classes by name."""
+    source = inspect.getsource(module)
+    return source.splitlines(), {each.name: each for each in ast.parse(source).body if isinstance(each, ast.ClassDef)}
+
+
 def members(kind):
     """Each public member, as it is written, with what it means."""
     for owner in (each for each in reversed(kind.__mro__) if each.__module__.startswith("grescheck")):
-        lines = inspect.getsource(owner).splitlines()
-        for statement in ast.parse("\n".join(lines)).body[0].body:
+        lines, classes = classes_in(inspect.getmodule(owner))
+        for statement in classes[owner.__name__].body:
             if isinstance(statement, ast.FunctionDef) and not statement.name.startswith("_"):
                 member = vars(owner)[statement.name]
                 shown = call(statement.name, member) if inspect.isfunction(member) else f"`{statement.name}`"

@@ -125,6 +125,13 @@ def released_checks(folder):
     return f"--checks={copies}"
 
 
+def released_record(name, folder):
+    """The record that the release wrote of a broken site."""
+    with tarfile.open(RELEASED / "failures.tar.gz") as archive:
+        (folder / "released.json").write_bytes(archive.extractfile(f"{name}.json").read())
+    return record.load(folder / "released.json")
+
+
 def finished(process, cwd):
     output, _ = process.communicate()
     return Done(process.returncode, output, cwd / "out")

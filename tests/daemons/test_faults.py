@@ -2,7 +2,9 @@
 
 import pytest
 from broken_sites import BASE, BROKEN_SITES, broken_layout
-from support import ROOT, grescheck, job_submit
+from support import ROOT, grescheck, job_submit, released_record
+
+from grescheck.results.compare import Kind, compare
 
 
 @pytest.mark.parametrize("broken", BROKEN_SITES, ids=lambda site: site.name)
@@ -10,6 +12,8 @@ def test_a_broken_site_fails(tmp_path, broken):
     layout, site = broken.write(tmp_path)
     done = grescheck("run", "--layout", layout, "--site", site, "-k", broken.caught_by, cwd=tmp_path).expect(1)
     assert broken.culprit in done.output.partition("= grescheck =")[2].partition("short test summary")[0]
+    changes = compare(released_record(broken.name, tmp_path), done.run).changes
+    assert [each for each in changes if each.kind is not Kind.UNCHANGED] == []
     # The declared site differs in nothing else, so the fault alone is what failed.
     assert broken.name == "memory_not_tracked" or done.verdicts()["test_settings"] == "pass"
 

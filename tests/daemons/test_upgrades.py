@@ -4,7 +4,7 @@ import json
 
 import pytest
 from broken_sites import broken_layout
-from support import grescheck, job_submit, running_cluster
+from support import grescheck, job_submit, released_record, running_cluster
 
 from grescheck.model.states import JobState
 from grescheck.results import record
@@ -105,6 +105,8 @@ def test_a_further_dead_gpu_on_a_failing_node_is_a_regression(cluster):
     every = swept("every", "false")
     assert (kinds(one, one), kinds(one, other), kinds(one, every)) == (set(), {Kind.REGRESSION}, {Kind.REGRESSION})
     assert kinds(every, one) == {Kind.FIX}
+    released = released_record("payload", cluster.folder)  # GPU 0 failed there too
+    assert (kinds(released, one), kinds(released, other)) == (set(), {Kind.REGRESSION})
     cluster.occupy("--nodelist=gpu-a07", "--gpus=1")
     two_free = swept("two", "true")
     cluster.occupy("--nodelist=gpu-a07", "--gpus=1")

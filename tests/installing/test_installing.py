@@ -74,7 +74,14 @@ def test_the_readmes_commands_from_a_fresh_clone(tmp_path):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     commands = [line for block in blocks for line in block.splitlines() if not line.startswith("scripts/test")]
     assert len(commands) > 4
-    output = run(*hiding_the_hosts_cluster(), "sh", "-ec", "\n".join(commands), cwd=checkout)
+    output = run(
+        *hiding_the_hosts_cluster(),
+        "sh",
+        "-ec",
+        "\n".join(commands),
+        cwd=checkout,
+        env={**os.environ, "GRESCHECK_VENV": ""},
+    )
     assert output.count("grescheck: PASSED") >= 2
 
 

@@ -113,7 +113,7 @@ def test_known_defects_name_real_checks():
 
 def test_the_reference_names_and_describes_every_public_member():
     assert undescribed() == []
-    assert [name for name in EXPORTS if not re.search(rf"`{name}[`(]", reference())] == []
+    assert set(EXPORTS) <= set(re.findall(r"`(\w+)[`(]", reference()))
 
 
 def catalogue():

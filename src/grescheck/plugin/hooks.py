@@ -93,6 +93,13 @@ def pytest_collection(session: pytest.Session) -> None:
         session.config.args += map(str, ours.site_checks)
 
 
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    """-k matches the names of all folders above a check. Those above a site's checks must not select them."""
+    ours = collector.config.stash.get(_SESSION, None)
+    if ours and isinstance(collector, pytest.Dir) and any(collector.path in root.parents for root in ours.site_checks):
+        collector.name = ""
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
     """pytest leaves a file from outside the suite out of its checks' ids, so that two files' checks would merge."""
