@@ -5,6 +5,7 @@ import os
 import queue
 import re
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -167,8 +168,34 @@ def start_up(_):
     print(f"grescheck --help: {seconds:.2f} s (target 0.2)")
 
 
+def fixed_cost(folder):
+    """A run of one job, less that job. GRESCHECK_EARLIER may name an earlier release's command, to compare with."""
+    commands = {"this checkout": GRESCHECK}
+    if earlier := os.environ.get("GRESCHECK_EARLIER"):
+        commands[earlier] = (earlier,)
+    with running_cluster(folder, MIXED) as cluster:
+        arguments = ("run", f"--out={folder}/out", "-k", "test_with_one_gpu_per_node and srun-123M")
+        actions = {name: (*command, *arguments) for name, command in commands.items()}
+        actions["job"] = ("srun", "--chdir=/", "--gpus-per-node=1", "--mem-per-gpu=123", "sh", "-c", READ_RECORD)
+        rounds = [
+            {name: timed(lambda words=words: cluster.slurm(*words))[0] for name, words in actions.items()}
+            for _ in range(15)
+        ]
+    median = {name: statistics.median(each[name] for each in rounds) for name in actions}
+    for name in commands:
+        print(f"start-up, collection and writing, {name}: {median[name] - median['job']:.2f} s (median of 15)")
+
+
+def own_tests(_):
+    for arguments, target in ((["tests/unit"], 30), ([], 720)):
+        command = [ROOT / "scripts/test", *arguments]
+        seconds, done = timed(lambda command=command: subprocess.run(command, capture_output=True, text=True))
+        print(f"{' '.join(['scripts/test', *arguments])}: {seconds:.0f} s (target {target})")
+        print(f"  {done.stdout.splitlines()[-1].strip('= ')}")
+
+
 if __name__ == "__main__":
-    for benchmark in (start_up, scaling, cost_per_job, slow_queue, sweep, full_suite):
+    for benchmark in (start_up, fixed_cost, scaling, cost_per_job, slow_queue, sweep, full_suite, own_tests):
         if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with contextlib.ExitStack() as stack:
                 benchmark(Path(stack.enter_context(tempfile.TemporaryDirectory())))
