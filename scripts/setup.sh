@@ -34,6 +34,7 @@ if ! is_current 2>/dev/null; then
         "$venv/bin/python" -m pip --version >/dev/null 2>&1 || make_venv
         "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$root$extras" >&2 ||
             die "pip could not install the dependencies"
+        "$venv/bin/python" -m compileall -q "$root/src" >/dev/null || : # as pip does for a copy that is not editable
         echo "$stamp $extras" >"$venv/installed"
     ) 9<"$root/pyproject.toml" || exit
 fi

@@ -180,7 +180,7 @@ class RunningCluster:
         time.sleep(after)
         self.admin.start(Daemon.SLURMCTLD)
 
-    def reconfigure(self, lines):
+    def restart_with(self, lines):
         """Adds to slurm.conf what no layout can say."""
         self.admin.write({"slurm.conf": f"{self.admin.read('slurm.conf').replace('PreemptMode=off', '')}{lines}\n"})
         self.admin.restart(Daemon.SLURMCTLD)

@@ -69,7 +69,7 @@ def reader(cluster):
 
 
 def faults(read):
-    return [each.claim for each in bookkeeping.examine({"n1", "n2", "n3"}, read)[1]]
+    return [each.claim for each in bookkeeping.examine({"n1", "n2", "n3"}, read).confirmed]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_jobs_that_come_go_and_are_suspended_raise_no_alarm(tmp_path, release, s
     layout = MULTI_TYPE.replace("[settings]\n", f"[settings]\n{settings}").replace("memory =", f"{hardware}memory =")
     with running_cluster(tmp_path, layout, release) as cluster:
         if lines:
-            cluster.reconfigure(lines)
+            cluster.restart_with(lines)
         choice, read, found = random.Random(1).choice, reader(cluster), []
 
         def churn():
@@ -127,10 +127,10 @@ def test_the_end_of_a_run_finds_gpus_that_slurm_never_gave_back():
     """The upgrade from 20.11 really leaks them."""
     with SandboxTarget(TargetOptions(slurm="20.11")) as target:
         with contextlib.closing(Pool(target)) as pool:
-            aftermath = Aftermath(pool)
+            aftermath = Aftermath(target)
             pool.scenario(lambda bench: bench.run(submission("srun -w n1 --gpus=1")), "srun", alone=True).result()
             upgrade_in_place(target, find_installation("22.05"), typed=False)
-        work, notes = aftermath.examine()
+        work, notes = aftermath.examine(pool)
     assert ({(each.rule.id, each.claim.node) for each in work.violations}, notes) == (
         {("cluster.gres_adds_up", "n1")},
         [],

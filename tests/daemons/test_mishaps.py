@@ -205,7 +205,7 @@ def test_a_job_that_someone_requeues_is_not_blamed(tmp_path):
 
 def test_a_job_that_is_preempted_is_inconclusive(tmp_path):
     with running_cluster(tmp_path, task_prolog=slow_tasks(5)) as cluster:
-        cluster.reconfigure(URGENT_PREEMPTS)
+        cluster.restart_with(URGENT_PREEMPTS)
         with cluster.started("run", *SMALL, "--queue-timeout=15") as process:
             eventually(lambda: len(cluster.jobs("-t", "R")) == 3)
             cluster.occupy("-p", "urgent", "-N3", "--exclusive")

@@ -34,7 +34,7 @@ WITH_A_SECOND_PARTITION = ELSEWHERE + '[[partitions]]\nname = "urgent"\n'
     ids=["by_partition", "gang"],
 )
 def test_it_will_not_preempt(cluster, lines, partition, says):
-    cluster.reconfigure(lines)
+    cluster.restart_with(lines)
     assert says in cluster.grescheck("run", f"--partition={partition}", *SMALL).expect(4).output
     assert cluster.jobs("-t", "all") == {}
 
@@ -42,12 +42,12 @@ def test_it_will_not_preempt(cluster, lines, partition, says):
 def test_it_will_not_preempt_by_qos_however_that_is_named(tmp_path):
     with running_cluster(tmp_path, WITH_A_DATABASE, "24.11") as cluster:
         cluster.slurm("sacctmgr", "-i", "add", "qos", "urgent", "Preempt=normal")
-        cluster.reconfigure("PreemptType=preempt/qos\nPreemptMode=cancel")
+        cluster.restart_with("PreemptType=preempt/qos\nPreemptMode=cancel")
         for qos, says in (("URGENT", "may preempt"), ("normal,urgent", "may preempt"), ("hidden", "no QOS hidden")):
             assert says in cluster.grescheck("run", f"--qos={qos}", *SMALL).expect(4).output
         assert cluster.jobs("-t", "all") == {}
         cluster.grescheck("run", *SMALL).expect(0)
-        cluster.reconfigure("PreemptMode=cancel,within\nPartitionName=own Nodes=big1 PreemptMode=cancel")
+        cluster.restart_with("PreemptMode=cancel,within\nPartitionName=own Nodes=big1 PreemptMode=cancel")
         assert "the same QOS" in cluster.grescheck("run", "--partition=own", *SMALL).expect(4).output
 
 
@@ -76,7 +76,7 @@ def test_a_moved_job_proves_nothing_unless_the_site_declares_the_move(tmp_path):
 @pytest.mark.parametrize("release", ["22.05", "26.05"])
 def test_no_job_is_sent_to_be_moved_where_it_preempts(tmp_path, release):
     with running_cluster(tmp_path, release=release, job_submit=job_submit('job.partition = "urgent"')) as cluster:
-        cluster.reconfigure(URGENT_PREEMPTS)
+        cluster.restart_with(URGENT_PREEMPTS)
         assert "urgent may preempt those in accel" in cluster.grescheck("run", *SMALL).expect(4).output
         assert cluster.jobs("-t", "all") == {}
 
@@ -84,7 +84,7 @@ def test_no_job_is_sent_to_be_moved_where_it_preempts(tmp_path, release):
 @pytest.mark.parametrize("jobs", ["job.script", "not job.script"], ids=["batch", "interactive"])
 def test_a_move_is_foreseen_for_each_launcher(tmp_path, jobs):
     with running_cluster(tmp_path, job_submit=job_submit(f'if {jobs} then job.partition = "urgent" end')) as cluster:
-        cluster.reconfigure(URGENT_PREEMPTS)
+        cluster.restart_with(URGENT_PREEMPTS)
         assert "urgent may preempt those in accel" in cluster.grescheck("run", *SMALL).expect(4).output
         assert cluster.jobs("-t", "all") == {}
 
@@ -102,7 +102,7 @@ def test_no_job_is_sent_while_slurm_has_not_said_where_it_would_go(tmp_path, at_
         f'if job.script then if not asked then asked = true {at_first} end job.partition = "urgent" end'
     )
     with running_cluster(tmp_path, job_submit=plugin) as cluster:
-        cluster.reconfigure(URGENT_PREEMPTS)
+        cluster.restart_with(URGENT_PREEMPTS)
         done = cluster.grescheck("run", *SMALL)
         assert cluster.jobs("-t", "all", "-p", "urgent") == {}
     assert says in done.expect(code).output
@@ -112,14 +112,14 @@ def test_no_job_is_sent_while_slurm_has_not_said_where_it_would_go(tmp_path, at_
 def test_a_launcher_that_the_site_refuses_holds_up_no_other(tmp_path, release):
     no_scripts = job_submit("if job.script then return slurm.ERROR end")
     with running_cluster(tmp_path, release=release, job_submit=no_scripts) as cluster:
-        cluster.reconfigure(URGENT_PREEMPTS)
+        cluster.restart_with(URGENT_PREEMPTS)
         cluster.grescheck("run", "-k", f"{SMALL[1]} and not sbatch").expect(0)
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_slurm_says_where_a_job_would_go_even_when_it_is_full(tmp_path, release):
     with running_cluster(tmp_path, release=release) as cluster:
-        cluster.reconfigure(URGENT_PREEMPTS)
+        cluster.restart_with(URGENT_PREEMPTS)
         theirs = cluster.occupy("-N3", "--exclusive")
         for launcher, partition in itertools.product(LAUNCHERS, ("accel", "urgent")):
             request = Request(gres="gpu:1", partition=partition)
@@ -130,7 +130,7 @@ def test_slurm_says_where_a_job_would_go_even_when_it_is_full(tmp_path, release)
 def test_a_move_that_only_a_job_reveals_stops_the_run(tmp_path):
     moves_some = job_submit('if job.mem_per_tres then job.partition = "urgent" end')
     with running_cluster(tmp_path, job_submit=moves_some) as cluster:
-        cluster.reconfigure(URGENT_PREEMPTS)
+        cluster.restart_with(URGENT_PREEMPTS)
         assert "urgent may preempt" in cluster.grescheck("run", "--max-jobs=1", *SMALL).expect(10).output
         assert len(cluster.jobs("-t", "all")) == 1
 

@@ -113,7 +113,7 @@ def test_nodes_that_slurm_hides_are_never_powered_up(cluster):
     resume = cluster.folder / "resume"
     resume.write_text(f"#!/bin/sh\ntouch {woken}\n")
     resume.chmod(0o755)
-    cluster.reconfigure(
+    cluster.restart_with(
         "NodeName=cloud1 NodeAddr=127.0.0.1 Port=1 State=CLOUD CPUs=16 RealMemory=30000 Gres=gpu:h200:8\n"
         "NodeName=planned1 NodeAddr=127.0.0.1 Port=2 State=FUTURE CPUs=16 RealMemory=30000\n"
         "PartitionName=bursting Nodes=big1,cloud1,planned1\n"
@@ -222,7 +222,7 @@ def test_personal_default_options_are_noticed(cluster, monkeypatch):
     file.write_text("qos=urgent\n")
     monkeypatch.setattr(pwd, "getpwnam", lambda _: SimpleNamespace(pw_dir=cluster.folder))
     assert personal_defaults(cluster.client) is None
-    cluster.reconfigure("CliFilterPlugins=user_defaults")
+    cluster.restart_with("CliFilterPlugins=user_defaults")
     assert personal_defaults(cluster.client) == file
     file.write_text("# qos=urgent\n\n")
     assert personal_defaults(cluster.client) is None

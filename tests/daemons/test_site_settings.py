@@ -11,7 +11,7 @@ SWEEP = ("run", "-m", "sweep", "--queue-timeout=20")
 
 
 def test_what_the_site_switched_off_is_not_applicable(cluster):
-    cluster.reconfigure("SchedulerType=sched/builtin\nMaxArraySize=0")
+    cluster.restart_with("SchedulerType=sched/builtin\nMaxArraySize=0")
     done = cluster.grescheck("run", "--queue-timeout=5", "-k", "job_array or of_heterogeneous_jobs").expect(10)
     assert set(done.verdicts().values()) == {"not applicable"}
     assert "MaxArraySize is 0" in done.output
@@ -47,7 +47,7 @@ def test_the_sweep_finds_a_partition_that_takes_its_job(tmp_path, obstacle):
 
 
 def test_hidden_nodes_are_named_and_their_inventory_opens(cluster):
-    cluster.reconfigure(
+    cluster.restart_with(
         "NodeName=planned1 NodeAddr=127.0.0.1 Port=2 State=FUTURE CPUs=16 RealMemory=30000 Gres=gpu:h200:8\n"
         "PartitionName=growing Nodes=big1,planned1"
     )
@@ -68,7 +68,7 @@ def test_hidden_nodes_are_named_and_their_inventory_opens(cluster):
     ],
 )
 def test_a_user_who_is_no_administrator_under_private_data(cluster, private, code, says):
-    cluster.reconfigure(f"PrivateData={private}")
+    cluster.restart_with(f"PrivateData={private}")
     cluster.sandbox.folder.chmod(0o755)
     # Slurm knows only the user id. The capability lets that user read this Python and checkout.
     as_nobody = (

@@ -4,8 +4,8 @@ import pytest
 
 from grescheck.errors import Cause, TurnedAway
 from grescheck.jobs import actions as do
-from grescheck.jobs import sightings as saw
-from grescheck.jobs.lifecycle import Phase, Progress, Terms, advance
+from grescheck.jobs import seen as saw
+from grescheck.jobs.lifecycle import JobSetup, Phase, Progress, advance
 from grescheck.model.evidence import Outcome
 from grescheck.model.states import Ending, JobState, Launcher
 from grescheck.slurm.queue import Entry
@@ -29,7 +29,7 @@ def pending(reason):
 
 def live(script, launcher="srun", idle=False, accounting=False, awaited=saw.Awaited()):  # noqa: B008
     """The job is sent and awaited at 0 s. `script` is what it then sees, each at its time."""
-    progress = Progress(Terms(Launcher(launcher), 30, 60, 12, 1, 5, idle, accounting))
+    progress = Progress(JobSetup(Launcher(launcher), 30, 60, 12, 1, 5, idle, accounting))
     for now, seen in [(0, saw.Sent()), (0, awaited), *script]:
         progress, action = advance(progress, seen, now)
     return progress.phase, action.error.cause if isinstance(action, do.GiveUp) else action
@@ -37,7 +37,7 @@ def live(script, launcher="srun", idle=False, accounting=False, awaited=saw.Awai
 
 SBATCH, SALLOC = {"launcher": "sbatch"}, {"launcher": "salloc"}
 NONE_LISTED, RUNNING = saw.Listed(()), listed("RUNNING", nodes=("n1",))
-REPORTED = (1, saw.Reported())
+REPORTED = (1, saw.Reported(7))
 CUT_OFF_AND_RESENT = [(1, saw.Exited(1, OUTAGE)), (3, NONE_LISTED), (3, saw.Sent())]
 
 # what it sees; the job's traits; the phase that it comes to; the last action, or the cause of giving up
@@ -46,7 +46,7 @@ TABLE = {
     "quiet for long": ([(2, saw.Nothing())], {}, Phase.SENT, do.ReadQueue()),
     "no second look at once": ([(2, pending("None")), (2.5, saw.Nothing())], {}, Phase.PENDING, do.Listen()),
     "reports": ([REPORTED], {}, Phase.HOLDING, do.Capture()),
-    "reports after pending": ([(2, pending("None")), (3, saw.Reported())], {}, Phase.HOLDING, do.Capture()),
+    "reports after pending": ([(2, pending("None")), (3, saw.Reported(7))], {}, Phase.HOLDING, do.Capture()),
     # The launcher exits.
     "exit": ([(1, saw.Exited(1, REFUSAL))], {}, Phase.EXITED, do.ReadQueue(fresh=True)),
     "exit of sbatch": ([(1, saw.Exited(1, REFUSAL))], SBATCH, Phase.EXITED, do.CheckRegistration()),
@@ -167,29 +167,36 @@ TABLE = {
     "asked to end": ([REPORTED, (2, saw.EndAsked(Ending.FAILURE))], {}, Phase.ENDING, do.End(Ending.FAILURE)),
     "ends": ([REPORTED, (2, saw.EndAsked(Ending.SUCCESS)), (3, saw.Exited(0))], {}, Phase.OVER, do.Stop()),
     "does not end": (
-        [REPORTED, (2, saw.EndAsked(Ending.SUCCESS)), (15, saw.Reported())],
+        [REPORTED, (2, saw.EndAsked(Ending.SUCCESS)), (15, saw.Reported(7))],
         {},
         Phase.ABANDONED,
         Cause.JOB_STAYS,
     ),
     "srun outlasts scancel": (
-        [REPORTED, (2, saw.EndAsked(Ending.SCANCEL)), (2, saw.Reported())],
+        [REPORTED, (2, saw.EndAsked(Ending.SCANCEL)), (2, saw.Reported(7))],
         {},
         Phase.ENDING,
         do.Listen(),
     ),
     "salloc is not awaited": (
-        [REPORTED, (2, saw.EndAsked(Ending.SCANCEL)), (2, saw.Reported())],
+        [REPORTED, (2, saw.EndAsked(Ending.SCANCEL)), (2, saw.Reported(7))],
         SALLOC,
         Phase.OVER,
         do.Stop(),
     ),
     "Ctrl-C again": (
-        [REPORTED, (2, saw.EndAsked(Ending.INTERRUPT)), (2, saw.Reported())],
+        [REPORTED, (2, saw.EndAsked(Ending.INTERRUPT)), (2, saw.Reported(7))],
         {},
         Phase.ENDING,
         do.End(Ending.INTERRUPT, after=0.1),
     ),
+    "ended after an error": (
+        [(1, saw.Exited(1, OUTAGE)), (2, saw.EndAsked(Ending.SCANCEL))],
+        {},
+        Phase.ENDING,
+        do.End(Ending.SCANCEL),
+    ),
+    "awaited after an error": ([(1, saw.Exited(1, OUTAGE)), (2, saw.Awaited())], {}, Phase.SENT, do.Listen()),
     "over is over": ([(1, saw.Exited(1, POLICY)), (2, saw.EndAsked(Ending.SCANCEL))], {}, Phase.OVER, do.Stop()),
 }
 
@@ -205,17 +212,17 @@ def test_the_table_reaches_every_phase_and_action():
     assert set(do.Action.__subclasses__()) - {type(row[3]) for row in TABLE.values()} == {do.GiveUp}
 
 
-@pytest.mark.parametrize("script", [[(1, saw.Sent())], [(1, saw.Exited(1, OUTAGE)), (2, saw.Reported())]])
+@pytest.mark.parametrize("script", [[(1, saw.Sent())], [(1, saw.Exited(1, OUTAGE)), (2, saw.Reported(7))]])
 def test_what_cannot_happen_in_a_phase_is_an_error(script):
     with pytest.raises(ValueError, match="cannot take"):
         live(script)
 
 
 def test_giving_up_quotes_only_what_slurm_said():
-    progress = Progress(Terms(Launcher.SBATCH, 30, 60, 12, 1, 5, False, False), Phase.SENT, outages=3)
+    progress = Progress(JobSetup(Launcher.SBATCH, 30, 60, 12, 1, 5, False, False), Phase.SENT, outages=3)
     progress, _ = advance(progress, saw.Exited(1, "", timed_out=True), 1)
     assert advance(progress, NONE_LISTED, 3)[1].error.said == ""
-    refusal = advance(Progress(progress.terms, Phase.SENT), saw.Exited(1, POLICY), 1)[1].error
+    refusal = advance(Progress(progress.setup, Phase.SENT), saw.Exited(1, POLICY), 1)[1].error
     assert (type(refusal), refusal.said) == (TurnedAway, POLICY)
 
 

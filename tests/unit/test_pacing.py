@@ -8,7 +8,7 @@ import pytest
 from support import submission
 
 from grescheck.jobs import pacing
-from grescheck.jobs.line import Line
+from grescheck.jobs.dispatcher import Dispatcher
 
 
 def starts(pacer, command):
@@ -52,14 +52,11 @@ def test_a_job_that_waits_for_backfill_does_not_end_the_turns(monkeypatch):
 
 
 def test_work_that_waits_for_backfill_goes_first_and_leaves_threads_for_the_rest():
-    line, all_added, backfill_passes, began = Line(threads=4), threading.Event(), threading.Event(), []
-    for _ in range(4):
-        line.add(all_added.wait, waits_for_backfill=False)
-    plain = [line.add(lambda: began.append("plain"), waits_for_backfill=False) for _ in range(20)]
-    slow = [
-        line.add(lambda: began.append("slow") or backfill_passes.wait(30), waits_for_backfill=True) for _ in range(5)
-    ]
-    all_added.set()
+    dispatcher, backfill_passes, began = Dispatcher(threads=4), threading.Event(), []
+    with dispatcher.gathering():
+        slow = [dispatcher.add(lambda: began.append("slow") or backfill_passes.wait(30), True) for _ in range(5)]
+        time.sleep(0.1)
+        plain = [dispatcher.add(lambda: began.append("plain"), False) for _ in range(20)]
     assert not futures.wait(plain, timeout=10).not_done
     backfill_passes.set()
     assert not futures.wait(slow, timeout=10).not_done

@@ -118,7 +118,8 @@ def test_a_comment_that_imitates_a_record_raises_no_alarm(job_id):
 
 
 def examined(*readings):
-    return [each.claim.node for each in bookkeeping.examine(NODES, iter(readings).__next__)[1]]
+    found = bookkeeping.examine(NODES, iter(readings).__next__, pause=lambda _: None)
+    return [[each.claim.node for each in violations] for violations in (found.confirmed, found.unconfirmed)]
 
 
 def test_a_fault_counts_only_if_two_readings_agree_and_no_job_came_between():
@@ -127,14 +128,13 @@ def test_a_fault_counts_only_if_two_readings_agree_and_no_job_came_between():
         dataclasses.replace(leaking, queue=(*leaking.queue, Listing(100 + number, JobState.COMPLETED, ("n1",))))
         for number in range(5)
     ]
-    assert examined(healthy) == examined(leaking, healthy) == examined(*busy) == []
-    assert examined(leaking, leaking) == examined(busy[0], busy[1], busy[1]) == ["n1"]
+    assert examined(healthy) == examined(leaking, healthy) == [[], []]
+    assert examined(leaking, leaking) == examined(busy[0], busy[1], busy[1]) == [["n1"], []]
+    assert examined(*busy) == [[], ["n1"]]
+    assert examined(snapshot(nodes=("AllocMem=800", "AllocMem=802")), *busy) == [[], []]
 
 
-def test_a_fault_is_new_unless_it_was_there_to_the_same_extent():
-    leaking, worse = snapshot(**LEAKED_MEMORY), snapshot(nodes=("AllocMem=800", "AllocMem=802"))
-    counts = [
-        len(bookkeeping.new_since(before, judge(now).violations))
-        for before, now in ((snapshot(), leaking), (leaking, leaking), (leaking, worse))
-    ]
-    assert counts == [1, 0, 1]
+def test_a_fault_is_the_same_only_if_it_has_the_same_extent():
+    [leak], [worse] = (judge(snapshot(nodes=("AllocMem=800", f"AllocMem={size}"))).violations for size in (801, 802))
+    [beside_less] = judge(snapshot(nodes=("AllocMem=800", "AllocMem=701"), jobs=("Mem=500", "Mem=400"))).violations
+    assert [bookkeeping.is_among(each, [leak]) for each in (beside_less, worse)] == [True, False]

@@ -14,7 +14,7 @@ from grescheck.files import suite_folder
 from grescheck.results.folder import DEFAULT_PARENT
 from grescheck.sandbox.layouts import shipped_layouts
 
-# The one left out collects all garbage several times as pytest ends.
+# unraisableexception is left out because it is slow: it collects all garbage several times as pytest ends.
 _PLUGINS = ("grescheck.plugin.hooks", "pytest_timeout", "no:unraisableexception")
 _PYTEST_FILE_OPTION = re.compile("--(junit-?xml|log-file|basetemp)")
 

@@ -19,7 +19,7 @@ _TIME_TO_CLEAN_UP = 60
 
 
 def run_apart(arguments: Sequence[str], out: Path, seconds: float | None = None) -> record.Run:
-    """Its record. One that broke or ran out of time has an exit code and a note that say so."""
+    """Returns its record. A crash or a timeout shows in the exit code and the notes."""
     out = folder.make_folder(str(out), Path.cwd())
     folder.set_earlier_aside(out)
     program = (*ending_with_its_parent("TERM"), sys.executable, "-m", "grescheck")

@@ -19,14 +19,14 @@ from grescheck.results.record import Finding, Result, Verdict
 from grescheck.results.verdicts import Assessor
 
 # A rule, and either the known defect that explains its failure or what Slurm said of it.
-Cause = tuple[str, str, bool]
+Signature = tuple[str, str, bool]
 
 _SHRUNK_FOR_EACH_CAUSE = 3  # one cause can hide several defects
 
 
 @dataclass
 class Discovery:
-    cause: Cause
+    cause: Signature
     examples: list[tuple[Submission, Result]] = field(default_factory=list)
     minimal: dict[Submission, Result] = field(default_factory=dict)
 
@@ -41,7 +41,7 @@ class Search:
         self._deadline = time.monotonic() + seconds
         self.verdicts: Counter[Verdict] = Counter()
         self.without_evidence: list[tuple[Submission, Result]] = []
-        self.discoveries: dict[Cause, Discovery] = {}
+        self.discoveries: dict[Signature, Discovery] = {}
 
     @property
     def has_time(self) -> bool:
@@ -89,10 +89,10 @@ class Search:
                 yield submission, self._assessor.assess(Result(id="explore", verdict=Verdict.PASS), future.result())
 
 
-def _causes(result: Result) -> set[Cause]:
+def _causes(result: Result) -> set[Signature]:
     return {(each.rule, each.excused_by or _gist(each), bool(each.excused_by)) for each in result.findings}
 
 
 def _gist(finding: Finding) -> str:
-    """The end of Slurm's message, without its numbers."""
-    return re.sub(r"\d+", "N", finding.said.rpartition(": ")[2])
+    """The end of Slurm's message without its numbers, or else the claim's code."""
+    return re.sub(r"\d+", "N", finding.said.rpartition(": ")[2]) or finding.code

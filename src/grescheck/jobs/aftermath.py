@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import time
 from collections.abc import Iterator
@@ -12,11 +13,13 @@ from grescheck.jobs import bookkeeping
 from grescheck.jobs.cleanup import jobs_that_stay
 from grescheck.jobs.pool import Pool
 from grescheck.jobs.work import Work
+from grescheck.model import hostlist
 from grescheck.model.node import Node
 from grescheck.model.snapshot import Snapshot
 from grescheck.rules.claims import BrokenClaims, Claim, Code, claim
 from grescheck.rules.judge import Violation
 from grescheck.rules.wording import actual_in_words, expected_in_words
+from grescheck.target.base import Target
 from grescheck.target.connection import Connection
 
 # The reasons that Slurm gives when a job takes a node out. On a shared cluster any other may be an administrator's.
@@ -25,65 +28,77 @@ _FAILED_BY_ITSELF = re.compile("Not responding|rebooted")
 
 
 @dataclass
-class _Harm:
-    """The first two are by node and code, since each copy of a sandbox shows the same harm with its own job ids."""
+class _Findings:
+    """Claims and violations are by node and code, so that a fault in several copies of a sandbox is reported once."""
 
     claims: dict[tuple[str, Code], Claim] = field(default_factory=dict)
     violations: dict[tuple[str, Code], Violation] = field(default_factory=dict)
-    doubts: set[str] = field(default_factory=set)  # harm that others may have done
-    older: set[str] = field(default_factory=set)  # faults from before the run
+    doubts: set[str] = field(default_factory=set)  # what may be a fault, or may not be ours
+    notes: set[str] = field(default_factory=set)
 
 
 class Aftermath:
-    """Make it before the first job is sent."""
+    """Compares the nodes before and after a run. Create it before the first job is sent."""
 
-    def __init__(self, pool: Pool) -> None:
-        self._pool, self._target = pool, pool.target
-        self._before = self._target.snapshot(self._target.connection)
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._before: bookkeeping.Examination | None = None
+        nodes = {node.name for node in target.scope.cluster.nodes if target.scope.includes(node.name)}
+        # This is needed only to tell an old fault from a new one, so no check waits or fails for it.
+        with contextlib.suppress(GrescheckError):
+            self._before = bookkeeping.examine(nodes, lambda: target.snapshot(target.connection))
 
-    def examine(self) -> tuple[Work, list[str]]:
-        """What our jobs left behind, and notes on what was wrong before them. The pool must be closed."""
-        if self._pool.left_behind:
-            return Work(error=NoEvidence(self._pool.left_behind, Cause.OUTAGE)), []
-        harm = _Harm()
+    def examine(self, pool: Pool) -> tuple[Work, list[str]]:
+        """What the closed pool's jobs left behind, and notes for the summary."""
+        if pool.left_behind:
+            return Work(error=NoEvidence(pool.left_behind, Cause.OUTAGE)), []
+        found = _Findings()
         try:
             for connection in (each for each in self._target.leases.connections if each.has_had_jobs):
-                self._examine(connection, harm)
+                self._examine(pool, connection, found)
         except GrescheckError as error:
             return Work(error=error), []
-        work = Work(violations=[harm.violations[key] for key in sorted(harm.violations)])
-        work.doubt = lambda: self._pool.interference.restart_between(0, time.time())
-        doubts = "; ".join(sorted(harm.doubts))
-        if harm.claims:
-            work.error = BrokenClaims([harm.claims[key] for key in sorted(harm.claims)], untested=doubts)
+        work = Work(violations=[found.violations[key] for key in sorted(found.violations)])
+        work.doubt = lambda: pool.interference.restart_between(0, time.time())
+        doubts = "; ".join(sorted(found.doubts))
+        if found.claims:
+            work.error = BrokenClaims([found.claims[key] for key in sorted(found.claims)], untested=doubts)
         elif doubts:
             work.error = NoEvidence(doubts, Cause.UNDECIDABLE)
-        return work, [f"already before this run, {fault}" for fault in sorted(harm.older)]
+        return work, sorted(found.notes)
 
-    def _examine(self, connection: Connection, harm: _Harm) -> None:
-        pool = self._pool
+    def _examine(self, pool: Pool, connection: Connection, found: _Findings) -> None:
         for entry in jobs_that_stay(connection, pool.run_lock.owns):
             what = f"job {entry.job_id} is still {entry.state} after --queue-timeout, perhaps in a slow Epilog"
-            harm.doubts.update(f"{name}: {what}" for name in entry.nodes or ["the queue"])
-        now, violations = bookkeeping.examine(pool.nodes_used, lambda: self._target.snapshot(connection))
-        new = bookkeeping.new_since(self._before, violations)
-        harm.older.update(_described(each.claim) for each in violations if each not in new)
-        for violation in new:
-            node = violation.claim.node
-            if others := pool.interference.other_jobs_on([node], self._before, now, connection):
-                harm.doubts.add(f"{_described(violation.claim)}; job {min(others)}, not ours, ran there too")
+            found.doubts.update(f"{name}: {what}" for name in entry.nodes or ["the queue"])
+        now = bookkeeping.examine(
+            pool.nodes_used, lambda: connection.patiently(lambda: self._target.snapshot(connection))
+        )
+        for violation in (*now.confirmed, *now.unconfirmed):
+            fault, node = _described(violation.claim), violation.claim.node
+            if self._before is None:
+                found.doubts.add(f"{fault}; we could not read how it was before the run")
+            elif bookkeeping.is_among(violation, (*self._before.confirmed, *self._before.unconfirmed)):
+                found.notes.add(f"already before this run, {fault}")
+            elif not bookkeeping.is_among(violation, now.confirmed):
+                found.doubts.add(f"{fault}; its jobs kept changing while we read it")
+            elif others := pool.interference.other_jobs_on([node], self._before.snapshot, now.snapshot, connection):
+                found.doubts.add(f"{fault}; job {min(others)}, not ours, ran there too")
             else:
-                harm.violations.setdefault((node, violation.claim.code), violation)
-        for found, is_ours in self._changed_nodes(now):
+                found.violations.setdefault((node, violation.claim.code), violation)
+        if partly_known := [name for name in pool.nodes_used if not now.snapshot.knows_all_jobs_on(name)]:
+            why = "a job there could not be read" if now.snapshot.sees_all_jobs else "PrivateData may hide jobs"
+            found.notes.add(f"a leak on {hostlist.fold(partly_known)} could go unnoticed, since {why}")
+        for change, is_ours in self._changed_nodes(pool.nodes_used, now.snapshot):
             if is_ours:
-                harm.claims.setdefault((found.node, found.code), found)
+                found.claims.setdefault((change.node, change.code), change)
             else:
-                harm.doubts.add(f"{found.node}: {actual_in_words(found)}")
+                found.doubts.add(f"{change.node}: {actual_in_words(change)}")
 
-    def _changed_nodes(self, now: Snapshot) -> Iterator[tuple[Claim, bool]]:
-        """What the snapshot rules cannot show, each with whether our jobs must be its cause."""
+    def _changed_nodes(self, used: set[str], now: Snapshot) -> Iterator[tuple[Claim, bool]]:
+        """Nodes that left service, or are idle and still hold resources, with whether our jobs must be the cause."""
         scope = self._target.scope
-        for node in (node for node in now.nodes if node.name in self._pool.nodes_used):
+        for node in (node for node in now.nodes if node.name in used):
             earlier = scope.cluster.nodes_by_name.get(node.name)
             if earlier and earlier.in_service and not node.in_service:
                 by_itself = "not_responding" in node.state or _FAILED_BY_ITSELF.search(node.reason)
@@ -93,7 +108,12 @@ class Aftermath:
                     False, earlier.state, node.state, node.name, Code.STAYS_IN_SERVICE, said=node.reason
                 )
                 yield left_service, bool(by_a_job and not by_itself)
-            elif earlier and not now.sees_all_jobs and _is_idle_yet_used(node) and not _is_idle_yet_used(earlier):
+            elif (
+                earlier
+                and not now.knows_all_jobs_on(node.name)
+                and _is_idle_yet_used(node)
+                and not _is_idle_yet_used(earlier)
+            ):
                 # A suspended job that PrivateData hides looks the same.
                 leak = claim(
                     Code.HOLDS_NOTHING, False, 0, node.used_memory, node.name, gres=node.used_gres or "no GRES"

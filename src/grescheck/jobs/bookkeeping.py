@@ -2,45 +2,52 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Callable
 
 from grescheck.model.snapshot import Snapshot
 from grescheck.rules.cluster import same_fault
 from grescheck.rules.judge import Violation, judge
 
-_MOST_READINGS = 5
+_PAUSES = (0, 0.2, 0.5, 1)  # seconds before each further reading
 
 
-def violations_on(nodes: Collection[str], snapshot: Snapshot) -> tuple[Violation, ...]:
-    return judge(replace(snapshot, nodes=tuple(node for node in snapshot.nodes if node.name in nodes))).violations
+@dataclass(frozen=True)
+class Examination:
+    snapshot: Snapshot  # the last reading
+    confirmed: list[Violation]
+    unconfirmed: list[Violation]  # in every reading, on nodes whose jobs changed between any two
 
 
-def confirmed(nodes: Collection[str], earlier: Snapshot, later: Snapshot) -> list[Violation]:
-    """What two readings agree on, on nodes where no job came, went or changed between them."""
-    quiet = {name for name in nodes if earlier.listings_on(name) == later.listings_on(name)}
-    seen_before = [each.claim for each in violations_on(quiet, earlier)]
-    return [each for each in violations_on(quiet, later) if each.claim in seen_before]
-
-
-def examine(nodes: Collection[str], read: Callable[[], Snapshot]) -> tuple[Snapshot, list[Violation]]:
-    """The last reading, and what is wrong on those nodes. A healthy, quiet cluster is read once."""
-    snapshot, found = read(), list[Violation]()
-    suspects = {each.claim.node for each in violations_on(nodes, snapshot)}
-    for _ in range(_MOST_READINGS - 1):
-        if not suspects:
+def examine(
+    nodes: Collection[str], read: Callable[[], Snapshot], pause: Callable[[float], None] = time.sleep
+) -> Examination:
+    """A fault is confirmed by two readings between which no job on its node changed. A healthy cluster is read once."""
+    snapshot, confirmed = read(), list[Violation]()
+    suspected = lasting = _violations_on(nodes, snapshot)
+    for seconds in _PAUSES:
+        if not suspected:
             break
+        pause(seconds)
         earlier, snapshot = snapshot, read()
-        found += confirmed(suspects, earlier, snapshot)
-        suspects = {each.claim.node for each in violations_on(suspects, snapshot)} - {each.claim.node for each in found}
-    return snapshot, found
+        claims_before = [each.claim for each in suspected]
+        found = _violations_on({claim.node for claim in claims_before}, snapshot)
+        quiet = {
+            claim.node for claim in claims_before if earlier.listings_on(claim.node) == snapshot.listings_on(claim.node)
+        }
+        confirmed += [each for each in found if each.claim.node in quiet and each.claim in claims_before]
+        suspected = [each for each in found if not is_among(each, confirmed)]
+        lasting = [each for each in suspected if is_among(each, lasting)]
+    return Examination(snapshot, confirmed, lasting)
 
 
-def new_since(before: Snapshot, violations: Iterable[Violation]) -> list[Violation]:
-    """Without the faults that the cluster already had."""
-    return [
-        violation
-        for violation in violations
-        if not any(same_fault(old.claim, violation.claim) for old in violations_on({violation.claim.node}, before))
-    ]
+def _violations_on(nodes: Collection[str], snapshot: Snapshot) -> list[Violation]:
+    chosen = tuple(node for node in snapshot.nodes if node.name in nodes)
+    return list(judge(replace(snapshot, nodes=chosen)).violations)
+
+
+def is_among(violation: Violation, others: Iterable[Violation]) -> bool:
+    """Whether one of the others is the same fault, in whichever reading."""
+    return any(same_fault(violation.claim, other.claim) for other in others)

@@ -64,10 +64,11 @@ class Interference:
         return there - {entry.job_id for entry in mine if self._is_ours(entry.name)}
 
     def require_no_other_jobs(self, nodes: set[str], before: Snapshot, connection: Connection) -> None:
-        """On a scenario's nodes, what they take and give back would be counted for or against Slurm."""
+        """Another job on a scenario's nodes would change the numbers that the check compares."""
         if not (nodes and self._target.is_shared):
             return
-        if others := self.other_jobs_on(nodes, before, self._target.snapshot(connection), connection):
+        now = connection.patiently(lambda: self._target.snapshot(connection))
+        if others := self.other_jobs_on(nodes, before, now, connection):
             where = f"{hostlist.fold(nodes)}, which the check needs to itself"
             raise NoEvidence(f"job {min(others)} is not this run's, and ran on {where}", Cause.OTHER_JOBS)
 
@@ -89,7 +90,7 @@ class Interference:
         return None
 
     def _require_unmoved(self, job: Job) -> None:
-        """A moved job shows nothing of the partition that it named, unless the site file declares the move."""
+        """The site must not have moved the job to another partition, unless the site file declares that move."""
         for part in job.parts:
             named, recorded = part.request.partition, part.allocation.partition.split(",")
             if named and set(recorded).isdisjoint(self.scope.policy.partitions_for(job.launcher, named)):

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from grescheck.errors import Cause, NoEvidence, TurnedAway
 from grescheck.jobs import actions as do
-from grescheck.jobs import sightings as saw
+from grescheck.jobs import seen as saw
 from grescheck.jobs.actions import Action
-from grescheck.jobs.sightings import Seen
+from grescheck.jobs.seen import Seen
 from grescheck.model import hostlist
 from grescheck.model.evidence import Outcome
 from grescheck.model.states import Ending, JobState, Launcher
@@ -38,7 +38,7 @@ class Phase(Enum):
     OVER = "over"
 
 
-class Terms(Struct, frozen=True):
+class JobSetup(Struct, frozen=True):
     """What does not change in a job's life. Times are in seconds."""
 
     launcher: Launcher
@@ -52,10 +52,12 @@ class Terms(Struct, frozen=True):
 
 
 class Progress(Struct, frozen=True):
-    terms: Terms
+    setup: JobSetup
     phase: Phase = Phase.UNSENT
     awaited: saw.Awaited = saw.Awaited()
     waiting_for: str = ""  # Slurm's reason, while it is pending
+    job_id: int = 0  # once it runs
+    nodes: tuple[str, ...] = ()
     sent: float = 0
     deadline: float = 0
     next_look: float = 0
@@ -70,24 +72,34 @@ Transition = tuple[Progress, Action]
 
 
 def advance(progress: Progress, seen: Seen, now: float) -> Transition:
+    # A check may wait for its job or end it in any phase, also after an error has cut an earlier wait short.
+    if isinstance(seen, saw.Awaited) and progress.phase is not Phase.OVER:
+        return _awaited(progress, seen, now)
+    if isinstance(seen, saw.EndAsked) and progress.phase is not Phase.OVER:
+        ending = replace(progress, phase=Phase.ENDING, ending=seen.ending, deadline=now + progress.setup.time_to_end)
+        return ending, do.End(seen.ending)
     return _BY_PHASE[progress.phase](progress, seen, now)
+
+
+def _awaited(progress: Progress, seen: saw.Awaited, now: float) -> Transition:
+    first_look = 0.2 if seen.until_pending else max(progress.setup.look_interval, 1.3)
+    if _BY_PHASE[progress.phase] is not _under_way:
+        progress = replace(progress, phase=Phase.SENT)
+    progress = replace(progress, deadline=now + progress.setup.queue_timeout, next_look=now + first_look)
+    return replace(progress, awaited=seen, running_since=None, blocked_since=None), do.Listen()
 
 
 def _unsent(progress: Progress, seen: Seen, now: float) -> Transition:
     if isinstance(seen, saw.Sent):
         return replace(progress, phase=Phase.SENT, sent=now), do.Listen()
-    return _impossible(progress, seen)
+    return _impossible(progress, seen, now)
 
 
 def _under_way(progress: Progress, seen: Seen, now: float) -> Transition:
-    if isinstance(seen, saw.Awaited):
-        first_look = 0.2 if seen.until_pending else max(progress.terms.look_interval, 1.3)
-        progress = replace(progress, deadline=now + progress.terms.queue_timeout, next_look=now + first_look)
-        return replace(progress, awaited=seen, running_since=None, blocked_since=None), do.Listen()
     if isinstance(seen, saw.Nothing):
         return progress, do.ReadQueue() if now >= min(progress.next_look, progress.deadline) else do.Listen()
     if isinstance(seen, saw.Reported):
-        return replace(progress, phase=Phase.HOLDING, waiting_for=""), do.Capture()
+        return replace(progress, phase=Phase.HOLDING, job_id=seen.job_id, waiting_for=""), do.Capture()
     if isinstance(seen, saw.Exited):
         return _after_exit(replace(progress, exit=seen), seen, now)
     if isinstance(seen, saw.Listed):
@@ -98,27 +110,25 @@ def _under_way(progress: Progress, seen: Seen, now: float) -> Transition:
         return progress, do.ConcludePending(Outcome.STUCK, seen.job_id, progress.waiting_for)
     if isinstance(seen, (saw.StepsCounted, saw.NoNews)):
         return _wait_on(progress, seen.said, now)
-    if isinstance(seen, saw.EndAsked):
-        ending = replace(progress, phase=Phase.ENDING, ending=seen.ending, deadline=now + progress.terms.time_to_end)
-        return ending, do.End(seen.ending)
-    return _impossible(progress, seen)
+    return _impossible(progress, seen, now)
 
 
 def _wait_on(progress: Progress, said: str, now: float) -> Transition:
-    terms = progress.terms
+    setup = progress.setup
     if now <= progress.deadline:
         # The longer a job has waited, the less often the controller is asked.
-        interval = min(terms.look_interval + (now - progress.sent) / 20, 10 * terms.look_interval)
+        interval = min(setup.look_interval + (now - progress.sent) / 20, 10 * setup.look_interval)
         return replace(progress, next_look=now + interval), do.Listen()
     if progress.running_since is not None:
-        return _abandon(progress, Cause.NEVER_REPORTED, "the job started and never reported", said)
-    problem = f"the job did not start within --queue-timeout={terms.queue_timeout:g}"
+        problem = f"job {progress.job_id} started on {hostlist.fold(progress.nodes)} and never reported"
+        return _abandon(progress, Cause.NEVER_REPORTED, problem, said)
+    problem = f"the job did not start within --queue-timeout={setup.queue_timeout:g}"
     return _abandon(progress, Cause.QUEUE_TIMEOUT, problem, progress.waiting_for or said)
 
 
 def _after_look(progress: Progress, seen: saw.Listed, now: float) -> Transition:
     ended = [entry for entry in seen.entries if entry.state.is_over]
-    if ended and progress.terms.launcher is Launcher.SBATCH:
+    if ended and progress.setup.launcher is Launcher.SBATCH:
         return _ended_early(replace(progress, phase=Phase.ABANDONED), ended[0], seen.said)
     if seen.entries and all(entry.state is JobState.RUNNING for entry in seen.entries):
         return _while_running(replace(progress, phase=Phase.STARTING, waiting_for=""), seen, now)
@@ -130,31 +140,33 @@ def _after_look(progress: Progress, seen: saw.Listed, now: float) -> Transition:
 
 
 def _while_running(progress: Progress, seen: saw.Listed, now: float) -> Transition:
-    terms, since = progress.terms, progress.running_since
+    setup, since = progress.setup, progress.running_since
     if since is None:
-        progress = replace(progress, running_since=now, deadline=now + terms.time_to_report)
-    elif terms.launcher is Launcher.SBATCH and not seen.has_output:
+        nodes = tuple(name for entry in seen.entries for name in entry.nodes)
+        progress = replace(progress, job_id=min(entry.job_id for entry in seen.entries), nodes=nodes)
+        progress = replace(progress, running_since=now, deadline=now + setup.time_to_report)
+    elif setup.launcher is Launcher.SBATCH and not seen.has_output:
         return progress, do.FetchReports()
-    elif terms.launcher is Launcher.SRUN and not seen.has_output:
+    elif setup.launcher is Launcher.SRUN and not seen.has_output:
         if any(entry.reason == "Prolog" for entry in seen.entries):
             progress = replace(progress, running_since=now)
         # srun waits for ever for a step that its own job cannot hold, and --immediate would also bound the queue.
-        elif now - since > terms.step_patience:
+        elif now - since > setup.step_patience:
             return progress, do.CountSteps(tuple(entry.job_id for entry in seen.entries))
     return _wait_on(progress, seen.said, now)
 
 
 def _while_pending(progress: Progress, pending: list[Entry], said: str, now: float) -> Transition:
-    terms, job_id, waited = progress.terms, min(entry.job_id for entry in pending), now - progress.sent
+    setup, job_id, waited = progress.setup, min(entry.job_id for entry in pending), now - progress.sent
     reason = next((entry.reason for entry in pending if entry.reason != "None"), "None")
     # Without a database, 24.05 shows a job that waits for resources as InvalidAccount and None by turns.
-    if reason == "InvalidAccount" and not terms.has_accounting:
+    if reason == "InvalidAccount" and not setup.has_accounting:
         reason = "Resources"
     progress = replace(progress, waiting_for=reason)
-    was_passed_over = terms.on_idle_cluster and waited > 4 * _STUCK_AFTER
+    was_passed_over = setup.on_idle_cluster and waited > 4 * _STUCK_AFTER
     if progress.awaited.until_pending and (reason not in ("None", "BeginTime") or was_passed_over):
         return progress, do.ConcludePending(Outcome.WAITING, job_id, reason)
-    # Slurm holds a job itself when it finds no way to lay it out. An administrator would take longer.
+    # If a job is held within seconds, Slurm did that because it could not place it. A person is not that fast.
     if messages.NEVER_FITS.search(reason) or (reason == "JobHeldAdmin" and waited < _QUICKER_THAN_A_PERSON):
         return progress, do.ConcludePending(Outcome.HELD, job_id, reason)
     if messages.HELD_BY_POLICY.search(reason):
@@ -168,7 +180,7 @@ def _while_pending(progress: Progress, pending: list[Entry], said: str, now: flo
         job_id,
         names_missing_nodes=bool(messages.NODES_MISSING.search(reason)),
         is_overdue=is_overdue,
-        is_stuck=is_overdue and terms.on_idle_cluster and progress.awaited.alone,
+        is_stuck=is_overdue and setup.on_idle_cluster and progress.awaited.alone,
     )
     return replace(progress, blocked_since=since), examine
 
@@ -183,7 +195,7 @@ def _after_exit(progress: Progress, seen: saw.Exited, now: float) -> Transition:
         refusal = TurnedAway(f"the site turned the job away: {seen.said}", seen.said)
         return replace(progress, phase=Phase.OVER), do.GiveUp(refusal)
     progress = replace(progress, phase=Phase.EXITED)
-    if progress.terms.launcher is Launcher.SBATCH:  # which would have printed an id if it had made a job
+    if progress.setup.launcher is Launcher.SBATCH:  # it printed no job id, so there is no job to look for
         return _exited(progress, saw.Listed(()), now)
     return progress, do.ReadQueue(fresh=True)
 
@@ -205,13 +217,13 @@ def _exited(progress: Progress, seen: Seen, now: float) -> Transition:
         if seen.is_awaited:
             return _send_later(progress, "the nodes did not register with the restarted controller", now)
         return done, do.ConcludeRefused()
-    return _impossible(progress, seen)
+    return _impossible(progress, seen, now)
 
 
 def _ended_early(progress: Progress, entry: Entry, said: str) -> Transition:
     if entry.state is JobState.OUT_OF_MEMORY or messages.OUT_OF_MEMORY.search(said):
         return progress, do.ConcludeKilled(entry.job_id)
-    step_failed = progress.terms.launcher is Launcher.SRUN and progress.exit.status and messages.ERROR.search(said)
+    step_failed = progress.setup.launcher is Launcher.SRUN and progress.exit.status and messages.ERROR.search(said)
     if step_failed and entry.state not in _ENDED_FROM_OUTSIDE:
         return progress, do.ConcludeFailedStep(entry.job_id)
     where = f" on {hostlist.fold(entry.nodes)}" if entry.nodes else ""
@@ -221,8 +233,8 @@ def _ended_early(progress: Progress, entry: Entry, said: str) -> Transition:
 def _cut_off(progress: Progress, seen: Seen, now: float) -> Transition:
     """The job is sent again only if the controller has none of its name."""
     if not isinstance(seen, saw.Listed):
-        return _impossible(progress, seen)
-    if seen.entries and progress.terms.launcher is Launcher.SBATCH:
+        return _impossible(progress, seen, now)
+    if seen.entries and progress.setup.launcher is Launcher.SBATCH:
         return replace(progress, phase=Phase.SENT), do.Adopt(min(entry.job_id for entry in seen.entries))
     if seen.entries or progress.outages + 1 >= _MOST_OUTAGES:
         problem = "its launcher got no answer in time" if progress.exit.timed_out else "an outage cut the job off"
@@ -233,26 +245,21 @@ def _cut_off(progress: Progress, seen: Seen, now: float) -> Transition:
 def _send_later(progress: Progress, otherwise: str, now: float) -> Transition:
     if now > progress.deadline:
         return replace(progress, phase=Phase.OVER), _give_up(Cause.QUEUE_TIMEOUT, otherwise, progress.exit.said)
-    waited = progress.terms.queue_timeout - (progress.deadline - now)
-    pause = min(progress.terms.look_interval + waited / 2, 30)
+    waited = progress.setup.queue_timeout - (progress.deadline - now)
+    pause = min(progress.setup.look_interval + waited / 2, 30)
     return replace(progress, phase=Phase.UNSENT, outages=0), do.Send(after=pause)
 
 
 def _ending(progress: Progress, seen: Seen, now: float) -> Transition:
     # salloc outlives an allocation that is cancelled, and sbatch leaves no process to wait for.
-    launcher_exits = progress.ending in (Ending.SUCCESS, Ending.FAILURE) or progress.terms.launcher is Launcher.SRUN
+    launcher_exits = progress.ending in (Ending.SUCCESS, Ending.FAILURE) or progress.setup.launcher is Launcher.SRUN
     if isinstance(seen, saw.Exited) or not launcher_exits:
         return replace(progress, phase=Phase.OVER), do.Stop()
     if now > progress.deadline:
-        return _abandon(progress, Cause.JOB_STAYS, "the job did not end", "")
+        return _abandon(progress, Cause.JOB_STAYS, f"job {progress.job_id} did not end", "")
     if progress.ending is Ending.INTERRUPT:  # srun wants two within a second, and sometimes misses one
         return progress, do.End(Ending.INTERRUPT, after=0.1)
     return progress, do.Listen()
-
-
-def _abandoned(progress: Progress, seen: Seen, now: float) -> Transition:
-    """A scenario may wait for the job once more, or end it."""
-    return _under_way(replace(progress, phase=Phase.SENT), seen, now)
 
 
 def _over(progress: Progress, seen: Seen, now: float) -> Transition:
@@ -267,7 +274,7 @@ def _give_up(cause: Cause, problem: str, said: str) -> Action:
     return do.GiveUp(NoEvidence(f"{problem}: {said}" if said else problem, cause, said))
 
 
-def _impossible(progress: Progress, seen: Seen) -> Transition:
+def _impossible(progress: Progress, seen: Seen, now: float) -> Transition:
     raise ValueError(f"a job that is {progress.phase.value} cannot take {seen}")
 
 
@@ -280,6 +287,6 @@ _BY_PHASE: dict[Phase, Callable[[Progress, Seen, float], Transition]] = {
     Phase.ENDING: _ending,
     Phase.CUT_OFF: _cut_off,
     Phase.EXITED: _exited,
-    Phase.ABANDONED: _abandoned,
+    Phase.ABANDONED: _impossible,
     Phase.OVER: _over,
 }

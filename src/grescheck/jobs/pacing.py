@@ -32,7 +32,7 @@ class Pacer:
 
     @contextlib.contextmanager
     def turn(self, submission: Submission) -> Iterator[None]:
-        if waits_for_backfill(submission):  # it neither takes a turn, nor shows that jobs queue
+        if waits_for_backfill(submission):  # it always waits, so its wait says nothing about the others
             yield
             return
         gpus, key = submission.requests[0].least_gpus, object()

@@ -13,9 +13,9 @@ from typing import Callable
 
 from grescheck.errors import Cause, NoEvidence
 from grescheck.jobs.cleanup import cancel_jobs, wait_until_gone
+from grescheck.jobs.dispatcher import Dispatcher
 from grescheck.jobs.interference import Interference
-from grescheck.jobs.lifecycle import Terms
-from grescheck.jobs.line import Line
+from grescheck.jobs.lifecycle import JobSetup
 from grescheck.jobs.pacing import BEHIND_OUR_OTHER_JOBS, Pacer, waits_for_backfill
 from grescheck.jobs.run_lock import RunLock
 from grescheck.jobs.safety import Safety, minutes_of, needs_busy_resources, plain_job
@@ -42,7 +42,7 @@ class Pool:
         self.nodes_used: set[str] = set()
         self.jobs_sent = 0
         self.left_behind = ""
-        self._line = Line(target.max_jobs)
+        self._dispatcher = Dispatcher(target.max_jobs)
         self._pacer = Pacer(sum(node.free_gpus for node in self.scope.nodes))
         self._futures: list[Future[Work]] = []
         self._by_submission: dict[tuple[str, Submission], Future[Work]] = {}
@@ -69,11 +69,13 @@ class Pool:
 
         return self._submit(action, alone)
 
-    def place_in_line(self, submission: Submission | None) -> int:
-        """Jobs that wait for backfill go first. Those that wait for other people's go last, to hold up none of ours."""
-        if submission and needs_busy_resources(submission, self.scope):
-            return 1
-        return -1 if submission and waits_for_backfill(submission) else 0
+    def gathering(self) -> contextlib.AbstractContextManager[object]:
+        """No work starts within this block, so that the first to start is chosen from all of it."""
+        return self._dispatcher.gathering()
+
+    def must_wait_for_others(self, submission: Submission | None) -> bool:
+        """Such a job needs what other people's jobs hold. Add it last, or it holds up ours."""
+        return bool(submission and needs_busy_resources(submission, self.scope))
 
     def progress(self) -> str:
         trackers = [each for scenario in self._under_way.copy() for each in scenario.trackers if not each.is_over]
@@ -87,7 +89,7 @@ class Pool:
     def close(self) -> None:
         """Cancels all that is outstanding."""
         self.target.stop.set()
-        self._line.close()
+        self._dispatcher.close()
         self.target.stop.clear()
         for connection in self.target.leases.connections:
             try:
@@ -98,7 +100,7 @@ class Pool:
         self.run_lock.close(jobs_are_gone=not self.left_behind)
 
     def _submit(self, action: Callable[[Scenario], object], alone: bool, backfill: bool = False) -> Future[Work]:
-        self._futures.append(future := self._line.add(functools.partial(self._work, action, alone), backfill))
+        self._futures.append(future := self._dispatcher.add(functools.partial(self._work, action, alone), backfill))
         return future
 
     def _work(self, action: Callable[[Scenario], object], alone: bool) -> Work:
@@ -151,7 +153,7 @@ class Pool:
         if target.is_shared and waits_for_backfill(submission):
             ticket = replace(ticket, nice=BEHIND_OUR_OTHER_JOBS)
         steps = len(submission.components) + len(submission.steps)
-        terms = Terms(
+        setup = JobSetup(
             launcher=submission.launcher,
             queue_timeout=target.queue_timeout,
             time_to_report=max(target.queue_timeout, 10) + target.step_patience * steps + submission.payload_timeout,
@@ -162,7 +164,7 @@ class Pool:
             has_accounting=self.scope.cluster.settings.accounting,
         )
         self.jobs_sent += 1
-        return Tracker(submission, ticket, terms, connection, self.interference)
+        return Tracker(submission, ticket, setup, connection, self.interference)
 
     def _require_controls(self, scenario: Scenario) -> None:
         """A refusal means something only where a plain job would have run."""

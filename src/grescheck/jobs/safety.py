@@ -6,7 +6,7 @@ import functools
 import math
 
 from grescheck.defects.hazards import hazard
-from grescheck.errors import Cause, NoEvidence, UsageError
+from grescheck.errors import Cause, NoEvidence, NotApplicable, UsageError
 from grescheck.model.request import Request
 from grescheck.model.scope import SMALL_MEMORY, Scope
 from grescheck.model.states import Launcher
@@ -47,6 +47,12 @@ def needs_busy_resources(submission: Submission, scope: Scope) -> bool:
     return now and not idle
 
 
+def require_room_beside(active_jobs: int, target: Target) -> None:
+    """For a scenario's next job. The pool's threads keep all other jobs within --max-jobs."""
+    if active_jobs >= target.most_jobs_in_a_scenario:
+        raise NotApplicable(f"it needs more jobs at once than --max-jobs={target.most_jobs_in_a_scenario}")
+
+
 class Safety:
     """Making one raises a UsageError where no job at all may be sent."""
 
@@ -75,7 +81,7 @@ class Safety:
                     raise NoEvidence(risk, Cause.NOT_SENT)
 
     def require_a_chance(self, submission: Submission) -> None:
-        """A job that would only sit in the queue, as those before it did, is a burden on the cluster."""
+        """A job is not sent if earlier timeouts show that it would only wait in the queue."""
         most = 2 * self._target.max_jobs
         if self._gave_up_on_busy_nodes and needs_busy_resources(submission, self._scope):
             why = "other jobs hold what it needs, and a job like it has already timed out"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Callable
 
-from grescheck.errors import NotApplicable
+from grescheck.errors import NoEvidence
 from grescheck.jobs import bookkeeping
 from grescheck.jobs.cleanup import wait_until_gone
 from grescheck.jobs.interference import Interference, require_not_killed, require_still_running
+from grescheck.jobs.safety import require_room_beside
 from grescheck.jobs.tracker import Tracker
 from grescheck.jobs.work import Work
 from grescheck.model.evidence import Allocation
@@ -15,7 +17,6 @@ from grescheck.model.job import Job
 from grescheck.model.node import Node
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
-from grescheck.model.snapshot import Snapshot
 from grescheck.model.states import Ending, Launcher
 from grescheck.model.submission import Submission, as_submission
 from grescheck.rules import cluster
@@ -29,7 +30,7 @@ from grescheck.target.connection import Connection
 
 
 class Scenario:
-    """The jobs of one piece of work, on the cluster that it was lent. The submissions are already confined."""
+    """Sends and follows the jobs of one check. Their options already name the run's partition and account."""
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class Scenario:
         self.trackers: list[Tracker] = []
         self._interference, self._new_tracker = interference, new_tracker
         self._holding: dict[Tracker, int] = {}  # the jobs whose resources the check counts on, with their ids
-        self._before: Snapshot | None = None  # only where the cluster is watched
+        self._before: bookkeeping.Examination | None = None  # only where the cluster is watched
 
     @property
     def nodes_used(self) -> set[str]:
@@ -51,7 +52,7 @@ class Scenario:
 
     def watch_the_cluster(self) -> None:
         """From now on its nodes are held to the snapshot rules after each step, and must have no other jobs."""
-        self._before = self.snapshot()
+        self._before = self._examined(self.scope.cluster.nodes_by_name)
 
     def perform(self, action: Callable[[Scenario], object]) -> None:
         """Neither a pass nor a failure counts if a holding job was lost, or another job came to our nodes."""
@@ -70,14 +71,17 @@ class Scenario:
         tracker = self.send(submission)
         try:
             job = tracker.wait(alone=self._active_jobs == 1)
-            self.examine()
+            try:
+                self.examine()
+            except NoEvidence:
+                self._note(job)  # its own rules can still be judged
+                raise
             return self._note(tracker.finish(job))
         finally:
             tracker.close()
 
     def send(self, submission: Submission) -> Tracker:
-        if self._active_jobs >= self.target.most_jobs_in_a_scenario:
-            raise NotApplicable(f"it needs more jobs at once than --max-jobs={self.target.most_jobs_in_a_scenario}")
+        require_room_beside(self._active_jobs, self.target)
         self.trackers.append(tracker := self._new_tracker(submission))
         tracker.send()
         return tracker
@@ -95,24 +99,28 @@ class Scenario:
         wait_until_gone(self.connection, lambda name: name == tracker.ticket.name)
         self.examine()
 
-    def snapshot(self) -> Snapshot:
-        return self.target.snapshot(self.connection)
-
     def examine(self) -> None:
+        """Holds the scenario's nodes to the snapshot rules, if it watches the cluster."""
         if self._before and self.nodes_used:
-            _, violations = bookkeeping.examine(self.nodes_used, self.snapshot)
-            for violation in bookkeeping.new_since(self._before, violations):
-                is_repeat = any(cluster.same_fault(each.claim, violation.claim) for each in self.work.violations)
-                if not (is_repeat or _is_left_to_the_jobs_rules(violation)):
+            for violation in self._examined(self.nodes_used).confirmed:
+                is_new = not bookkeeping.is_among(violation, [*self._before.confirmed, *self.work.violations])
+                if is_new and not _is_left_to_the_jobs_rules(violation):
                     self.work.violations.append(violation)
 
     def close(self) -> None:
+        self._before = None  # a control job may follow, which is no part of the check
         for tracker in reversed(self.trackers):
             tracker.close()
 
     @property
     def _active_jobs(self) -> int:
         return sum(not tracker.is_over for tracker in self.trackers)
+
+    def _examined(self, nodes: Collection[str]) -> bookkeeping.Examination:
+        connection = self.connection
+        return bookkeeping.examine(
+            nodes, lambda: connection.patiently(lambda: self.target.snapshot(connection)), connection.pause
+        )
 
     def _note(self, job: Job) -> Job:
         self.work.jobs.append(job)
@@ -124,16 +132,17 @@ class Scenario:
             require_still_running(self._holding[tracker], tracker.entries(0))
 
     def _require_undisturbed(self) -> None:
-        violations, self.work.violations = self.work.violations, []  # they count only if nothing is raised
+        # The violations are set aside, and put back only if nothing disturbed the scenario.
+        violations, self.work.violations = self.work.violations, []
         for tracker in self.trackers:
             self._require_not_lost(tracker)
         if self._before:
-            self._interference.require_no_other_jobs(self.nodes_used, self._before, self.connection)
+            self._interference.require_no_other_jobs(self.nodes_used, self._before.snapshot, self.connection)
         self.work.violations = violations
 
 
 def _is_left_to_the_jobs_rules(violation: Violation) -> bool:
-    """A lone job that exceeds its node breaks memory.exists or gpus.exists too, where a known defect can explain it."""
+    """If one job alone exceeds its node, its own rules report that, and a known defect can excuse it there."""
     return violation.rule is cluster.within_capacity and len(violation.claim.about["jobs"]) == 1
 
 

@@ -13,9 +13,9 @@ from msgspec import structs
 
 from grescheck.errors import Cause, GrescheckError, NoEvidence
 from grescheck.jobs import actions as do
-from grescheck.jobs import sightings as saw
+from grescheck.jobs import seen as saw
 from grescheck.jobs.interference import Interference
-from grescheck.jobs.lifecycle import Phase, Progress, Terms, advance
+from grescheck.jobs.lifecycle import JobSetup, Phase, Progress, advance
 from grescheck.jobs.stuck import StuckWatch
 from grescheck.model.evidence import Allocation, Evidence, Outcome, Step
 from grescheck.model.job import Job
@@ -34,10 +34,15 @@ Answer = Union[saw.Seen, Evidence, None]  # evidence or None ends the wait
 
 class Tracker:
     def __init__(
-        self, submission: Submission, ticket: Ticket, terms: Terms, connection: Connection, interference: Interference
+        self,
+        submission: Submission,
+        ticket: Ticket,
+        setup: JobSetup,
+        connection: Connection,
+        interference: Interference,
     ) -> None:
         self.submission, self.ticket = submission, ticket
-        self.progress = Progress(terms)
+        self.progress = Progress(setup)
         self.nodes: set[str] = set()  # every node that it was ever given
         self._connection, self._interference = connection, interference
         self._cluster = interference.scope.cluster
@@ -135,14 +140,14 @@ class Tracker:
             launch.poll(0.1)
         if launch.status is not None:
             return saw.Exited(launch.status, launch.messages, launch.timed_out)
-        return saw.Reported() if launch.has_reported and launch.job_id else saw.Nothing()
+        return saw.Reported(launch.job_id) if launch.has_reported and launch.job_id else saw.Nothing()
 
     @_perform.register(do.ReadQueue)
     def _read_queue(self, action: do.ReadQueue) -> Answer:
         if action.after:
             self.entries(0)
             self._connection.pause(action.after)
-        entries, launch = self.entries(0 if action.fresh else self.progress.terms.look_interval), self.launch
+        entries, launch = self.entries(0 if action.fresh else self.progress.setup.look_interval), self.launch
         has_output = launch.shares_files if isinstance(launch, BatchLaunch) else probe.job_id_in(launch.output)
         return saw.Listed(tuple(entries), launch.messages, bool(has_output))
 
@@ -161,7 +166,7 @@ class Tracker:
     @_perform.register(do.ExamineWait)
     def _examine_wait(self, action: do.ExamineWait) -> Answer:
         if action.names_missing_nodes:
-            nodes = self._connection.nodes_now(10 * self.progress.terms.look_interval)
+            nodes = self._connection.nodes_now(10 * self.progress.setup.look_interval)
             self._interference.require_nodes_to_wait_for(self._requests, nodes)
         if action.is_stuck or (action.is_overdue and self._is_stuck_by_a_known_defect(action.job_id)):
             return saw.Stuck(action.job_id)
@@ -220,7 +225,7 @@ class Tracker:
     @_perform.register(do.ConcludeWithoutStep)
     def _conclude_without_step(self, action: do.ConcludeWithoutStep) -> Answer:
         allocations, said = self._record(action.job_id), self.launch.messages
-        step = Step(Request(), 1, (), said, uncreated_after=self.progress.terms.step_patience)
+        step = Step(Request(), 1, (), said, uncreated_after=self.progress.setup.step_patience)
         return Evidence(Outcome.RAN, allocations, (step,) * len(allocations), messages=said)
 
     @_perform.register(do.GiveUp)
@@ -248,19 +253,19 @@ class Tracker:
         return job
 
     def _record(self, job_id: int | None) -> tuple[Allocation, ...]:
-        """A job's rules read only a running job's per-node lines. A completing one's have lost their GRES."""
+        """Without the per-node lines unless the job is running, because a completing job's no longer show GRES."""
         found = self._connection.patiently(lambda: show_job(self._connection.client, job_id or 0))
         return tuple(each if each.state is JobState.RUNNING else replace(each, nodes=()) for each in found)
 
     def _is_stuck_by_a_known_defect(self, job_id: int) -> bool:
-        if self._interference.scope.sandbox:  # where a job that is not alone waits for others of its own scenario
+        if self._interference.scope.sandbox:  # there, it can only be waiting for other jobs of the same check
             return False
         if not self._stuck_watch:
             evidence = self._conclude_pending(do.ConcludePending(Outcome.STUCK, job_id, "Resources"))
             if not isinstance(evidence, Evidence):
                 return False
             as_if_stuck = Job(self.submission, self._requests, self._cluster, evidence)
-            self._stuck_watch = StuckWatch(as_if_stuck, self._connection, self.progress.terms.queue_timeout)
+            self._stuck_watch = StuckWatch(as_if_stuck, self._connection, self.progress.setup.queue_timeout)
         return self._stuck_watch.is_stuck(self.progress.waiting_for)
 
 

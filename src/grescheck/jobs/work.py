@@ -1,4 +1,4 @@
-"""What one job or scenario came to."""
+"""The result of one job or scenario."""
 
 from __future__ import annotations
 
@@ -20,4 +20,4 @@ class Work:
     gpus_proven: list[int] = field(default_factory=list)  # by index, on the node that it swept
     gpus_failed: list[int] = field(default_factory=list)
     began: float = field(default_factory=time.time)
-    doubt: Callable[[], NoEvidence | None] = lambda: None  # what else could explain a failure; it may ask the cluster
+    doubt: Callable[[], NoEvidence | None] = lambda: None  # finds an outside cause for a failure, such as a restart

@@ -59,7 +59,7 @@ class Submission:
         return lines[1:]
 
     def __str__(self) -> str:
-        """For people, and the same for equal submissions only."""
+        """Readable text, which differs for submissions that differ."""
         words = [*(f"{name}={value}" for name, value in self.variables.items()), self.launcher]
         parts = [" ".join([*words, " : ".join(shlex.join(each.options()) for each in self.components)]).strip()]
         parts += self.directive_lines

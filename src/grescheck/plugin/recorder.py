@@ -46,7 +46,7 @@ class Recorder:
         self._not_run: dict[str, Result] = {}
         self._coverage: dict[str, NodeCoverage] = {}
         self._covered: set[str] = set()
-        # At once, so that an earlier run's verdict cannot be taken for this one's.
+        # Saved now, so that an earlier run.json is not mistaken for this run's.
         folder.save_run(out, self.run)
 
     def expect(self, blanks: list[Result], swept: list[Node]) -> None:

@@ -49,9 +49,9 @@ class Session:
         self.assessor = Assessor(site.waivers if site else (), selection.is_strict(config), target.command_prefix)
         payload = f"cd {shlex.quote(str(self.directory))} 2>/dev/null; {option.payload}" if option.payload else ""
         self.sweep = Sweep(payload, option.payload_timeout, site)
-        self.work = Work()  # that of the check in hand
+        self.work = Work()  # that of the check which pytest is reporting
         self.recorder: Recorder | None = None
-        self._in_pool = False  # whether that check's body has run there already
+        self._in_pool = False  # whether the pool has already run that check's body
         self._problem: GrescheckError | None = None
         self._inconclusive: list[str] = []
 
@@ -63,7 +63,7 @@ class Session:
             out = folder.make_folder(option.out, self.directory)
             folder.set_earlier_aside(out)
             self.recorder = Recorder(self.target, self.assessor, out, selection.description(self.config))
-        if not (self.target.layout or option.collectonly):  # a sandbox starts only once a check needs it
+        if not (self.target.layout or option.collectonly):  # without a layout, only the cluster can name its nodes
             self._open()
         self.console.line(f"grescheck: checking {self.target.label}")
 
@@ -87,8 +87,9 @@ class Session:
                 self.console.plan(plans, self.target)
                 return True
             try:
+                aftermath = Aftermath(self.target)
                 for _ in range(self.config.option.repeat):
-                    self._round(session, plans)
+                    self._round(session, plans, aftermath)
             except GrescheckError as error:
                 self._problem = error
         return True
@@ -153,13 +154,12 @@ class Session:
             self._problem = error
         return not self._problem
 
-    def _round(self, session: pytest.Session, plans: dict[pytest.Item, planning.Plan]) -> None:
-        pool, aftermath = Pool(self.target), None
+    def _round(self, session: pytest.Session, plans: dict[pytest.Item, planning.Plan], aftermath: Aftermath) -> None:
+        pool, is_interrupted = Pool(self.target), False
         try:
-            if any(plan.submission or plan.action for plan in plans.values()):
-                aftermath = Aftermath(pool)
-            order = sorted(plans.items(), key=lambda entry: pool.place_in_line(entry[1].submission))
-            awaited = {item: _send(pool, plan) for item, plan in order}
+            order = sorted(plans.items(), key=lambda entry: pool.must_wait_for_others(entry[1].submission))
+            with pool.gathering():
+                awaited = {item: _send(pool, plan) for item, plan in order}
             for item, following in zip(session.items, [*session.items[1:], None]):
                 future = awaited.pop(item)
                 self.work = (
@@ -176,10 +176,10 @@ class Session:
                         else session.Interrupted(session.shouldstop)
                     )
         except KeyboardInterrupt:
-            aftermath = None
+            is_interrupted = True
             raise
         finally:
-            self._close(pool, aftermath)
+            self._close(pool, None if is_interrupted else aftermath)
 
     def _close(self, pool: Pool, aftermath: Aftermath | None) -> None:
         assert self.recorder
@@ -189,8 +189,8 @@ class Session:
         if pool.left_behind:
             notes.append(pool.left_behind)
         if aftermath and pool.jobs_sent:
-            work, older_faults = aftermath.examine()
-            notes += [note for note in older_faults if note not in notes]
+            work, remarks = aftermath.examine(pool)
+            notes += [note for note in remarks if note not in notes]
             self.console.aftermath = self.assessor.assess(AFTERMATH, work)
             self.recorder.add(self.console.aftermath, work)
 
@@ -214,7 +214,7 @@ class Session:
             recorder.write_error = str(error)
         if recorder.write_error and run.exit_code == ExitCode.OK:
             run.exit_code = ExitCode.USAGE.value
-            with contextlib.suppress(GrescheckError):  # a record that was written says 0
+            with contextlib.suppress(GrescheckError):  # run.json may already be saved with exit code 0
                 folder.save_record(recorder.folder, run)
         return run.exit_code
 

@@ -19,7 +19,7 @@ def locate(choices: Iterable[str], directory: Path) -> list[Path]:
 
 
 def check_file_id(file: Path, roots: Iterable[Path]) -> str | None:
-    """It starts at the folder or package, so that it stays the same wherever that is installed."""
+    """The id starts at the folder or package of --checks, so it stays the same wherever that is installed."""
     return next((str(file.relative_to(root.parent)) for root in roots if file.is_relative_to(root)), None)
 
 

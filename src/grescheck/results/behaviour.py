@@ -45,7 +45,7 @@ def _granted(part: Part) -> dict[str, str]:
 
 
 def _cpus(part: Part) -> str:
-    """Against what the tasks and GPUs need on each node, in whole cores."""
+    """Whether the job has more or fewer CPUs than its tasks and GPUs need on each node, in whole cores."""
     request = part.request
     per_gpu = cpus_per_gpu(request, part.cluster, part.partition)
     if not part.tasks:

@@ -125,7 +125,7 @@ def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, 
 
 
 def _what_broke(check_id: str, finding: Finding) -> tuple[str, ...]:
-    """Most checks may land on any node. In the inventory and the sweep, a further node or GPU is a further fault."""
+    """Equal for findings that count as the same. The node counts only in the inventory and the sweep."""
     is_particular = finding.rule == OWN_ASSERTION and check_id.startswith((INVENTORY_FILE, SWEEP_FILE))
     return (finding.rule, finding.node, *code_and_subject(finding)) if is_particular else (finding.rule,)
 

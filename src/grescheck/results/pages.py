@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-import os
 import re
+import sys
 from pathlib import Path
 
 import jinja2
@@ -42,17 +43,20 @@ def _render(template: str, **values: object) -> str:
     return text.printable(_environment().get_template(template).render(text=text, **values))
 
 
-def _compiled_templates() -> jinja2.BytecodeCache | None:
-    """Beside Python's own bytecode. Compiling the report takes longer than rendering it."""
-    folder = Path(__file__).with_name("__pycache__")
-    return jinja2.FileSystemBytecodeCache(str(folder)) if os.access(folder, os.W_OK) else None
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Kept beside Python's own bytecode, on the same terms. Compiling the report takes longer than rendering it."""
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        if not sys.dont_write_bytecode:
+            with contextlib.suppress(OSError):
+                super().dump_bytecode(bucket)
 
 
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
-        bytecode_cache=_compiled_templates(),
+        bytecode_cache=_CompiledTemplates(str(Path(__file__).with_name("__pycache__"))),
         autoescape=jinja2.select_autoescape(["html"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -27,7 +27,7 @@ PARTIAL_SWEEP = "the sweep is partial"
 
 
 @dataclass(frozen=True)
-class Cause:
+class FailureGroup:
     """The failures of one rule, or of one check's own assertions."""
 
     name: str
@@ -78,7 +78,7 @@ def finding_lines(finding: Finding) -> list[str]:
     return [f"  expected: {finding.expected}", f"  actual:   {actual}" + (f"  ({', '.join(where)})" if where else "")]
 
 
-def causes(results: Iterable[Result]) -> list[Cause]:
+def causes(results: Iterable[Result]) -> list[FailureGroup]:
     """Each failed check under the first promise that it broke; the commonest cause first."""
     grouped: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
     for result in (result for result in results if result.verdict is Verdict.FAIL):
@@ -89,7 +89,7 @@ def causes(results: Iterable[Result]) -> list[Cause]:
             name = short_id(result.id).partition("[")[0] if first.rule == OWN_ASSERTION else first.rule
             grouped[name, first.promise, first.source].append(result)
     found = [
-        Cause(
+        FailureGroup(
             *key,
             hostlist.fold(
                 {each.node for result in members for each in result.findings if re.fullmatch(r"[\w.-]+", each.node)}

@@ -180,7 +180,7 @@ def _unpromised(request: Request, cluster: Cluster) -> str | None:
 
 
 def _place(request: Request, cluster: Cluster, strict: bool, taken: frozenset[str] = frozenset()) -> tuple[Seat, ...]:
-    """The roomiest nodes, one more at a time, until their rooms add up to the request."""
+    """Adds nodes, the largest first, until the request fits."""
     partition = cluster.partition(request.partition)
     assert partition
     fit = Fit(request, cluster, partition, strict)

@@ -74,7 +74,7 @@ class Fit:
             pairs = [(count, count * request.ntasks_per_gpu) for count in gpus]
         else:
             pairs = [(count, tasks.start) for count in gpus if tasks and self._holds(node, count, tasks.start)]
-            # Tasks that fit beside the fewest GPUs and beside the most fit beside any number between.
+            # If the tasks fit with the fewest and with the most GPUs, they fit with any number between.
             ends = [pairs[0][0]] if pairs else []
             if pairs and self.strict:
                 ends.append(pairs[-1][0])

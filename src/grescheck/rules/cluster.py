@@ -90,7 +90,7 @@ def cpus_add_up(snapshot: Snapshot) -> Claims:
 @rule_on(Snapshot, "cluster.within_capacity", "slurm.conf(5) CPUs, Gres, RealMemory, MemSpecLimit")
 def within_capacity(snapshot: Snapshot) -> Claims:
     """No node has more GRES, memory or CPUs in use than exist."""
-    for node in (node for node in snapshot.nodes if node.in_service):  # one that lost hardware is drained for it
+    for node in (node for node in snapshot.nodes if node.in_service):  # Slurm drains one that has lost hardware
         holdings = _in_state(snapshot.holdings_on(node.name), _HOLDS_ITS_SHARE)
         booked, held, jobs = parse_gres(node.used_gres), _gres_of(holdings), _ids(holdings)
         for name in _consumable_gres(node):
@@ -108,12 +108,12 @@ def within_capacity(snapshot: Snapshot) -> Claims:
 
 def same_fault(one: Claim, other: Claim) -> bool:
     """Whether two snapshots show the same thing wrong with a node, whatever other jobs came and went."""
-    return (one.code, one.node, one.about.get("subject"), _excess(one)) == (
-        other.code,
+    is_same_kind = (one.node, one.code, one.about.get("subject")) == (
         other.node,
+        other.code,
         other.about.get("subject"),
-        _excess(other),
     )
+    return is_same_kind and _excess(one) == _excess(other)
 
 
 def _excess(broken: Claim) -> object:

@@ -28,7 +28,7 @@ def physical_gpus(task: Task, cluster: Cluster) -> tuple[str, ...] | None:
     global_ids = tuple(filter(None, task.variables.get("SLURM_STEP_GPUS", "").split(",")))
     if len(global_ids) == len(task.devices):
         return global_ids
-    # More than it sees are open to it, so its numbers count within the step's GPUs.
+    # The task can open more GPUs than it sees, so its numbers are relative to the step's GPUs.
     return task.devices if task.opened else None
 
 

@@ -10,7 +10,7 @@ from grescheck.errors import UsageError
 
 _ROOT = Path("/sys/fs/cgroup")
 _V1_CONTROLLERS = ("cpuacct", "cpuset", "devices", "freezer", "memory")
-_V2_CONTROLLERS = ("cpu", "cpuset", "memory", "pids")  # 22.05 overlooks the last that a cgroup lists
+_V2_CONTROLLERS = ("cpu", "cpuset", "memory", "pids")  # Slurm 22.05 ignores the last one that a cgroup lists
 _ENABLE = " ".join(f"+{name}" for name in _V2_CONTROLLERS)
 _OWN_LEAF = "grescheck"
 

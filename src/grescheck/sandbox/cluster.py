@@ -110,7 +110,7 @@ class SandboxCluster:
         self._isolation.send_signal(number, self._pid_files(daemon, nodes))
 
     def reset(self) -> None:
-        """Back to the idle layout: no jobs, reservations or changed files. The accounting database keeps its own."""
+        """Back to the idle layout: no jobs, reservations or changed files. The accounting database is not reset."""
         self.require_restartable_nodes()
         with contextlib.suppress(NoEvidence):  # without a controller, each slurmd ends its jobs as it starts
             if job_ids := [entry.job_id for entry in my_jobs(self.client)]:

@@ -15,7 +15,7 @@ from grescheck.slurm.limits import associations, table
 
 
 def preemption_risk(client: Client, cluster: Cluster, partition: Partition, qos: str) -> str | None:
-    """How, for a job in this partition. `qos` is what it names, if anything."""
+    """How a job in this partition could preempt others, or None. `qos` is what the job names, if anything."""
     kind = cluster.settings.preempt_type
     forces_sharing = _forces_sharing(partition)
     if not (kind or forces_sharing):

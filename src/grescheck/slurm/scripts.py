@@ -10,7 +10,7 @@ from grescheck.model.submission import Submission
 from grescheck.slurm import probe
 from grescheck.slurm.probe import DONE, MARK, RUN_PROBE
 
-# Seconds. A step that starts beside others can wait only for them, and they hold until it has given up.
+# Seconds that a step waits beside other steps. They do not end first, so a longer wait would not help.
 _PATIENCE_BESIDE_OTHERS = 2
 # Cleans up however the script ends. The variables are emptied first, or the user's environment could set them.
 _LEAVE_NOTHING = (

@@ -42,6 +42,6 @@ def jobs_with_nodes(text: str, queue: tuple[Listing, ...]) -> tuple[Allocation, 
 
 
 def may_see_all_jobs(config: dict[str, str]) -> bool:
-    """An operator may too, but only the database knows who is one."""
+    """True if PrivateData hides no jobs from us. Operators also see all, but we cannot tell who is one."""
     is_administrator = os.geteuid() == 0 or config.get("SlurmUser", "").endswith(f"({os.geteuid()})")
     return is_administrator or "jobs" not in config.get("PrivateData", "").lower()

@@ -74,7 +74,7 @@ class Target(ABC):
         self._exit.close()
 
     def snapshot(self, connection: Connection) -> Snapshot:
-        return connection.patiently(lambda: read_snapshot(connection.client, self.scope.cluster, self._sees_all_jobs))
+        return read_snapshot(connection.client, self.scope.cluster, self._sees_all_jobs)
 
     @property
     def connection(self) -> Connection:

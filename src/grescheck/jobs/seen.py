@@ -34,6 +34,8 @@ class Nothing(Seen, frozen=True):
 class Reported(Seen, frozen=True):
     """Every task has reported, and the job holds."""
 
+    job_id: int
+
 
 class Exited(Seen, frozen=True):
     status: int  # negative for a signal

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,10 +11,10 @@ from typing import Callable
 from grescheck.jobs.work import Work
 
 
-class Line:
+class Dispatcher:
     """In order, except that work which waits for backfill goes first, so that its wait overlaps the rest.
 
-    It gets a quarter of the threads while there is other work. With all of them, nothing would run meanwhile.
+    Such work gets at most a quarter of the threads while other work waits, so that the other work can run.
     """
 
     def __init__(self, threads: int) -> None:
@@ -28,6 +29,9 @@ class Line:
         self._waiting[waits_for_backfill].append((future, work))
         self._executor.submit(self._do_next)
         return future
+
+    def gathering(self) -> contextlib.AbstractContextManager[object]:
+        return self._lock
 
     def close(self) -> None:
         """Drops what has not begun, and waits for the rest."""
