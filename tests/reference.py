@@ -11,7 +11,7 @@ from grescheck.jobs.scenario import Bench, Handle
 from grescheck.model import cluster, evidence, gres, job, node, policy, scope, site
 from grescheck.plugin import hooks
 from grescheck.plugin.declarations import MARKERS
-from grescheck.workflows.sweep import Sweep, SweptNode
+from grescheck.workflows.sweep import Sweep, SweptNode, sweep_node
 
 FIXTURES = ("job", "bench", "scope", "cluster", "site", "sweep")
 # What the fixtures lead to. The classes that grescheck.checks exports are added to these.
@@ -80,6 +80,7 @@ def sections():
     exported = {name: getattr(checks, name) for name in checks.__all__}
     functions = [(call(name, each), summary(each)) for name, each in exported.items() if inspect.isfunction(each)]
     yield "Functions", "From `grescheck.checks`.", functions
+    yield "The sweep", "From `grescheck.jobs.sweep`.", [(call("sweep_node", sweep_node), summary(sweep_node))]
     needs = [(f"`{name}`", each.otherwise) for name, each in exported.items() if isinstance(each, checks.Need)]
     yield "Needs", "For `@needs`. Where one is not met, the check is not applicable, with this reason.", needs
     outcomes = [(f"`{name}`", OUTCOMES[each]) for name, each in exported.items() if isinstance(each, str)]

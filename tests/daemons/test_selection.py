@@ -1,5 +1,7 @@
 """However the checks are selected, what the options promise is done, and no earlier result is lost."""
 
+import shutil
+
 import pytest
 from support import ROOT, SMALL, grescheck
 
@@ -92,3 +94,39 @@ def test_a_sites_own_checks_run_together_with_ours(cluster, choice):
         "site_checks/test_counts.py::test_count[srun-one]": "pass",
     }
     assert done.run.selection["--checks"] == "site_checks"
+    assert "had a --checks" in cluster.grescheck("run", "--lf").expect(4).output
+
+
+def test_a_package_beside_the_suite_is_selected_by_its_name(tmp_path):
+    """As in an installed copy, where both lie in one folder."""
+    for name in ("src", "slurm_tests", "config", "fixtures/clusters"):
+        shutil.copytree(ROOT / name, tmp_path / "suite" / name)
+    for name in ("pytest.ini", "conftest.py"):
+        shutil.copy(ROOT / name, tmp_path / "suite")
+    (tmp_path / "ours").mkdir()
+    (tmp_path / "ours/test_mine.py").write_text(OWN_CHECK.format("job.ran"))
+    arguments = ("run", "--checks=ours", "-k", "ours", "--collect-only", "-q")
+    done = grescheck(*arguments, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "suite/src")}).expect(0)
+    assert [line for line in done.output.splitlines() if "::" in line] == ["ours/test_mine.py::test_count[srun-one]"]
+
+
+@pytest.mark.parametrize(("second", "says"), [("b", "put an __init__.py"), ("slurm_tests", "rename one slurm_tests")])
+def test_checks_that_could_be_taken_for_others_are_refused(tmp_path, second, says):
+    for name in ("a", second):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "helper.py").touch()
+        (tmp_path / name / f"test_{name}.py").write_text(OWN_CHECK.format("job.ran"))
+    assert says in grescheck("run", "--checks=a", f"--checks={second}", cwd=tmp_path).expect(4).output
+
+
+def test_a_skipped_check_sends_no_job_and_a_mistaken_one_stops_no_other(cluster):
+    checks = {
+        "skipped": OWN_CHECK.replace("@cases", "import pytest\n@pytest.mark.skipif(True, reason='no')\n@cases"),
+        "mistaken": OWN_CHECK.replace("gpus=1", "gpus=1, mem='1G'"),
+        "sound": OWN_CHECK.replace("gpus=1", "gpus=2"),
+    }
+    for name, text in checks.items():
+        (cluster.folder / f"test_{name}.py").write_text(text.format("job.ran"))
+    done = cluster.grescheck("run", *(f"test_{name}.py" for name in checks)).expect(3)
+    assert [each.verdict for each in done.run.results[:3]] == ["not applicable", "inconclusive", "pass"]
+    assert ('Size("1G")' in done.output, len(cluster.jobs("-t", "all"))) == (True, 1)

@@ -88,7 +88,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--format", choices=list(COMPARISON_FORMS), default="text", help="default: text")
 
     add = command(
-        "upgrade", "rehearse an upgrade in the sandbox", f"pytest's -k and -m narrow the checks. {_EXIT_CODES}"
+        "upgrade",
+        "rehearse an upgrade in the sandbox",
+        f"-k and -m narrow the checks, and --checks adds your own. {_EXIT_CODES}",
     )
     add("--from", dest="old", required=True, metavar="RELEASE|PREFIX", help="the Slurm that runs today")
     add("--to", dest="new", required=True, metavar="RELEASE|PREFIX", help="the Slurm to move to")

@@ -85,7 +85,7 @@ def cases(*, launchers: Sequence[str] = LAUNCHERS, smoke: Sequence[str] = (), **
 
 
 def scenario(*, jobs: int, launchers: Sequence[str] = LAUNCHERS) -> Callable[[Check], Check]:
-    """Makes a check of several jobs, which sends at most that many through `bench`, once for each launcher."""
+    """Makes a check that sends its jobs through `bench`, once for each launcher. `jobs` is the most, for --plan."""
 
     names = [Launcher(launcher).value for launcher in launchers]
 
@@ -98,7 +98,7 @@ def scenario(*, jobs: int, launchers: Sequence[str] = LAUNCHERS) -> Callable[[Ch
 
 
 def assert_all(claims: Iterable[Claim], untested: str = "") -> None:
-    """Fails with every claim that does not hold, so that each node is named and can be waived."""
+    """For the findings of the sweep and the inventory: fails with each, so that its node is named and can be waived."""
     if broken := [claim for claim in claims if not claim.held]:
         raise BrokenClaims(broken, untested)
     if untested:
@@ -106,7 +106,7 @@ def assert_all(claims: Iterable[Claim], untested: str = "") -> None:
 
 
 def require_judged(job: Job, rule_id: str, otherwise: str) -> None:
-    """Makes the check not applicable where that rule says nothing of the job. For a check that relies on the rule."""
+    """Makes the check not applicable where a rule that it needs, such as "tres.billing", says nothing of the job."""
     if not any(True for _ in RULES[rule_id].claims(job)):
         raise NotApplicable(otherwise)
 

@@ -105,7 +105,10 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
     """pytest leaves a file from outside the suite out of its checks' ids, so that two files' checks would merge."""
     session = parent.config.stash.get(_SESSION, None)
     if session and (file_id := site_checks.check_file_id(module_path, session.site_checks)):
-        return pytest.Module.from_parent(parent, path=module_path, nodeid=file_id)
+        session.site_check_files.append(module_path)
+        module = pytest.Module.from_parent(parent, path=module_path, nodeid=file_id)
+        module.extra_keyword_matches.add(Path(file_id).parts[0])  # -k passes over the topmost folder
+        return module
     if module_path.is_relative_to(parent.config.rootpath) or not parent.session.isinitpath(module_path):
         return None
     return pytest.Module.from_parent(parent, path=module_path, nodeid=module_path.name)
@@ -113,7 +116,10 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config, items: list[pytest.Item]) -> None:
-    if (ours := config.stash.get(_SESSION, None)) and not (session.testsfailed or getattr(config.option, "lf", False)):
+    if ours := config.stash.get(_SESSION, None):
+        with _as_usage_error():
+            site_checks.require_distinct_modules(ours.site_check_files)
+    if ours and not (session.testsfailed or getattr(config.option, "lf", False)):
         for root in ours.site_checks:
             if not any(item.path.is_relative_to(root) for item in items):
                 raise pytest.UsageError(f"--checks: {root} has no checks; pytest looks for test_* in files test_*.py")

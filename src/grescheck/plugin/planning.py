@@ -11,8 +11,9 @@ from typing import Any, Callable
 import pytest
 from msgspec.structs import replace
 
-from grescheck.errors import NoEvidence, NotApplicable
+from grescheck.errors import NotApplicable
 from grescheck.model.cluster import Cluster
+from grescheck.model.request import MEMORY_OPTIONS
 from grescheck.model.scope import Scope
 from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission, as_submission
@@ -42,6 +43,8 @@ def expected_outcome(item: pytest.Item) -> str:
 
 
 def plan(item: pytest.Item, scope: Scope, declared: Scope | None, sweep: Sweep) -> Plan:
+    if skipped := _skipped(item):  # pytest would skip it only after its jobs had run
+        return Plan(obstacle=skipped)
     try:
         return _plan(item, scope, sweep)
     except NotApplicable as reason:
@@ -52,8 +55,22 @@ def plan(item: pytest.Item, scope: Scope, declared: Scope | None, sweep: Sweep) 
         except NotApplicable:
             pass
         return Plan(obstacle=reason)
-    except NoEvidence as reason:
+    except pytest.UsageError:
+        raise
+    except Exception as reason:  # no evidence, or a mistake in the check's case, which must not stop the others
         return Plan(obstacle=reason)
+
+
+def _skipped(item: pytest.Item) -> NotApplicable | None:
+    marks = [
+        *item.iter_markers("skip"),
+        *(
+            mark
+            for mark in item.iter_markers("skipif")
+            if any(not isinstance(each, str) and each for each in mark.args)
+        ),
+    ]
+    return NotApplicable(marks[0].kwargs.get("reason", "skipped")) if marks else None
 
 
 def declared_scope(site: Cluster, scope: Scope) -> Scope | None:
@@ -97,6 +114,9 @@ def _require_launcher(launcher: str, scope: Scope) -> None:
 def _submission(launched: LaunchedCase, scope: Scope, expected: str) -> Submission:
     _require_launcher(launched.launcher, scope)
     job = launched.case(scope) if callable(launched.case) else launched.case
+    for request in as_submission(job).requests:
+        if as_text := [name for name in MEMORY_OPTIONS if isinstance(getattr(request, name), str)]:
+            raise TypeError(f'{as_text[0]} takes a number of MiB, or a size such as Size("1G")')
     submission = scope.confine(as_submission(job).but(launcher=launched.launcher))
     requests = scope.effective_requests(submission)
     typed = as_submission(job).requests
@@ -132,7 +152,9 @@ def _body(item: pytest.Item, scope: Scope, sweep: Sweep) -> Callable[..., object
     available = {"scope": scope, "cluster": scope.cluster, "sweep": sweep, **parameters(item)}
     names = [name for name in inspect.signature(item.function).parameters if name != "bench"]
     if unknown := set(names) - available.keys():
-        raise pytest.UsageError(f"{item.nodeid}: a check that runs in the pool cannot use {', '.join(sorted(unknown))}")
+        raise pytest.UsageError(
+            f"{item.nodeid}: a scenario runs before fixtures exist, so it cannot use {', '.join(sorted(unknown))}"
+        )
     return functools.partial(item.function, **{name: available[name] for name in names})
 
 

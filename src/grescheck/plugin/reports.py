@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import traceback
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +40,8 @@ def explained(raised: pytest.ExceptionInfo[BaseException] | None) -> BaseExcepti
             [Claim(False, (last.line or "").removeprefix("assert "), "\n".join(said[:6]).replace("assert ", "", 1))]
         )
     # The error first, since the summary shows only the beginning.
-    return GrescheckError(f"{error!r}\n{''.join(traceback.format_tb(error.__traceback__, limit=-3))}")
+    frames = "".join(traceback.format_tb(error.__traceback__, limit=-3))
+    return GrescheckError(f"{error!r} in {Path(last.filename).name}, line {last.lineno}\n{frames}")
 
 
 def restate(report: pytest.TestReport, result: Result, item: pytest.Item) -> None:

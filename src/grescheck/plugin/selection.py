@@ -53,10 +53,10 @@ def sweep_is_wanted(config: pytest.Config) -> bool:
 
 
 def require_the_same_demands(config: pytest.Config) -> None:
-    """--lf needs the failed run's --site and --payload, or it would clear a failure without repeating it."""
+    """--lf needs the run's --site, --payload and --checks, or it would clear a failure without repeating it."""
     if cache := getattr(config, "cache", None):
         failed = cache.get("cache/lastfailed", {})
-        for name, checks in (("site", ""), ("payload", SWEEP_FILE)):
+        for name, checks in (("site", ""), ("payload", SWEEP_FILE), ("checks", "")):
             key, is_given = f"grescheck/had_{name}", bool(getattr(config.option, name))
             is_owed = cache.get(key, False) and any(each.startswith(checks) for each in failed)
             if config.option.lf and is_owed and not is_given:

@@ -45,6 +45,7 @@ class Session:
         self.config, self.target, self.console = config, target, Console(config)
         self.directory = Path(option.invoked_from or config.invocation_params.dir)
         self.site_checks = site_checks.locate(option.checks or (), self.directory)
+        self.site_check_files: list[Path] = []  # as pytest finds them
         self.baseline = record.load(Path(option.baseline)) if option.baseline else None
         self.assessor = Assessor(site.waivers if site else (), selection.is_strict(config), target.command_prefix)
         payload = f"cd {shlex.quote(str(self.directory))} 2>/dev/null; {option.payload}" if option.payload else ""

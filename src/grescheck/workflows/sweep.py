@@ -87,6 +87,7 @@ def _run_in_any_partition(scenario: Scenario, submissions: list[Submission]) -> 
 
 
 def sweep_node(bench: Bench, name: str, sweep: Sweep) -> SweptNode:
+    """Runs a task on each free GPU of the node, and says what became of each."""
     scenario = scenario_of(bench)
     job = _run_in_any_partition(scenario, submissions_for(bench.scope, name, sweep))
     node = bench.scope.cluster.node(name)
