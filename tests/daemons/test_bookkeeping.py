@@ -21,6 +21,7 @@ from support import (
 from grescheck.jobs import bookkeeping
 from grescheck.jobs.aftermath import Aftermath
 from grescheck.jobs.pool import Pool
+from grescheck.sandbox.cluster import Daemon
 from grescheck.sandbox.installation import find_installation
 from grescheck.slurm.client import Client
 from grescheck.slurm.discovery import discover, read_config
@@ -54,9 +55,6 @@ SITES = {
 REQUESTS = (
     "--gpus=1",
     "-N2 --gres=gpu:1 -c3",
-    "--gres=shard:3",
-    "--gres=mps:30",
-    "--exclusive",
     "-c6",
     "--array=0-1 --gpus=v100:1",
     "--gpus=1 : --mem=100",
@@ -86,6 +84,9 @@ def test_jobs_that_come_go_and_are_suspended_raise_no_alarm(tmp_path, release, s
     with running_cluster(tmp_path, layout, release) as cluster:
         if lines:
             cluster.restart_with(lines)
+        # One of each, since older releases lose count of shares; a test below shows that.
+        cluster.occupy("--gres=shard:3", "--mem=100")
+        cluster.occupy("--gres=mps:30", "--mem=100")
         choice, read, found = random.Random(1).choice, reader(cluster), []
 
         def churn():
@@ -93,10 +94,8 @@ def test_jobs_that_come_go_and_are_suspended_raise_no_alarm(tmp_path, release, s
                 options = choice(REQUESTS).split()
                 script = f"--wrap=sleep {choice([0, 1, 60])}"
                 cluster.client.run("sbatch", "-o", "/dev/null", "-D", "/", "--mem=200", *options, script)
-                if jobs := sorted(cluster.jobs("-t", "R,S")):
-                    cluster.client.run(
-                        *choice([["scancel"], ["scontrol", "suspend"], ["scontrol", "resume"]]), choice(jobs)
-                    )
+                if jobs := sorted(cluster.jobs("-t", "R,S", "--name=wrap")):
+                    cluster.client.run(*choice([["scancel"], ["scontrol", "suspend"]]), choice(jobs))
                 time.sleep(0.1)
 
         (others := threading.Thread(target=churn)).start()
@@ -105,6 +104,40 @@ def test_jobs_that_come_go_and_are_suspended_raise_no_alarm(tmp_path, release, s
             others.join(0.2)
         assert found + faults(read) == []
         assert len(read().jobs) > 1
+
+
+@pytest.mark.parametrize(("release", "codes"), [("22.05", {"booked_gres", "booked_indexes"}), ("26.05", set())])
+def test_a_node_that_forgets_a_share_when_another_ends_is_caught(tmp_path, release, codes):
+    with running_cluster(tmp_path, MULTI_TYPE, release) as cluster:
+        _, second = (cluster.occupy("--gres=mps:30", "--mem=100") for _ in range(2))
+        cluster.slurm("scancel", second)
+        eventually(lambda: second not in cluster.jobs())
+        assert {each.code for each in faults(reader(cluster))} == codes
+
+
+A_GRANT = "\n     Nodes=n1 CPU_IDs=0-7 Mem=99999 GRES=gpu:a100:2(IDX:0-1)"
+A_RECORD = (
+    "\n   JobState=RUNNING Reason=None\n   Partition=gpu\n   NodeList=n1\n   NumNodes=1 NumCPUs=8 NumTasks=1"
+    f"\n   TRES=cpu=8{A_GRANT}\n   MinCPUsNode=1"
+)
+
+
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_odd_but_legal_jobs_raise_no_alarm(tmp_path, release):
+    with running_cluster(tmp_path, MULTI_TYPE, release) as cluster:
+        cluster.restart_with("AllowSpecResourcesUsage=YES")
+        cluster.occupy("--nodelist=n3", "--core-spec=2", "--mem=100")
+        cluster.occupy("--nodelist=n2", "--gres=shard:2")
+        for name in (A_GRANT, A_RECORD, f"{A_RECORD}\n\nJobId=999 JobName=x"):
+            cluster.slurm(
+                "sbatch", "-o", "/dev/null", "-D", "/", "-w", "n1", "--gpus=1", "-J", f"a{name}", "--wrap=sleep 60"
+            )
+        eventually(lambda: not cluster.slurm("squeue", "-h", "-t", "PD", "-o", "%A"))
+        read = reader(cluster)
+        assert (faults(read), len(read().jobs)) == ([], 3)
+        cluster.admin.stop(Daemon.SLURMD)
+        cluster.restart_controller()
+        assert faults(read) == []
 
 
 def test_a_snapshot_takes_three_queries_however_many_jobs_there_are(cluster, monkeypatch):

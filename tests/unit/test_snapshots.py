@@ -60,7 +60,7 @@ def test_suspended_and_completing_jobs_are_read_in_full(release):
 
 
 SHARDS_ON_A_HELD_GPU = {"jobs": (r"\(0/4,0/4,2/4,0/4\)", "(2/4,0/4,0/4,0/4)")}
-TWO_ON_A_CORE = {"jobs": (r"Nodes=n2 (CPU_IDs=2-3)", r"Nodes=n1 \1")}
+TWO_ON_A_CORE = {"jobs": (r"Nodes=n2 (CPU_IDs=2-3)", r"Nodes=n1 \1"), "queue": (r"RUNNING\|<n2>", "RUNNING|<n1>")}
 LEAKED_MEMORY = {"nodes": ("AllocMem=800", "AllocMem=801")}
 SPOILT = [
     ("gpu_held_once", Code.JOBS_ON_GPU, "n1", {"jobs": (r"v100:1\(IDX:2\)", "v100:1(IDX:1)")}),
@@ -71,6 +71,11 @@ SPOILT = [
     ("gres_adds_up", Code.BOOKED_GRES, "n2", {"nodes": (r"shard:a100:2\(", "shard:a100:3(")}),
     ("gres_adds_up", Code.BOOKED_GRES, "n3", {"nodes": (r"(NodeName=n3.*)v100:0\(IDX:N/A\)", r"\1v100:1(IDX:0)")}),
     ("gres_adds_up", Code.BOOKED_INDEXES, "n1", {"nodes": (r"v100:1\(IDX:2\)", "v100:1(IDX:3)")}),
+    ("gres_adds_up", Code.BOOKED_GRES, "n1", {"jobs": (r"a100:0\(IDX:\),gpu:v100:1\(IDX:2\)", "a100:1(IDX:2)")}),
+    ("gres_adds_up", Code.BOOKED_GRES, "n1", {"nodes": (r"v100:1\(IDX:2\)", f"v100:{2**64 - 1}(IDX:2)")}),
+    ("gres_adds_up", Code.BOOKED_INDEXES, "n3", {"nodes": (r"(NodeName=n3.*)v100:0\(IDX:N/A\)", r"\1v100:0(IDX:1)")}),
+    ("gres_adds_up", Code.BOOKED_SHARES, "n2", {"nodes": (r"2/4,0/4\)", "1/4,1/4)")}),
+    ("within_capacity", Code.CORE_CAPACITY, "n1", {"jobs": ("CPU_IDs=2-5", "CPU_IDs=16-19")}),
     ("memory_adds_up", Code.BOOKED_MEMORY, "n1", LEAKED_MEMORY),
     ("memory_adds_up", Code.BOOKED_MEMORY, "n1", {"nodes": ("AllocMem=800", "AllocMem=500")}),
     ("cpus_add_up", Code.BOOKED_CPUS, "n1", {"nodes": ("CPUAlloc=4", "CPUAlloc=6")}),

@@ -53,6 +53,7 @@ class Allocation:
     het_offset: int = 0  # its place among a heterogeneous job's components
     array_task: str = ""  # its index in an array
     was_suspended: bool = False  # whether it is suspended, or ever was
+    sets_cores_aside: bool = False  # by --core-spec or --thread-spec
     raw: str = ""  # the lines of the record that bear on allocation
 
     @property

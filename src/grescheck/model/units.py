@@ -8,7 +8,7 @@ from fractions import Fraction
 
 _MIB: dict[str, Fraction | int] = {"K": Fraction(1, 1024), "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)\s*(?:([KMGTP])(?:i?B)?)?", re.IGNORECASE | re.ASCII)
-_COUNT = re.compile(r"(\d{1,18})([KMGTP])?", re.IGNORECASE | re.ASCII)
+_COUNT = re.compile(r"(\d{1,20})([KMGTP])?", re.IGNORECASE | re.ASCII)
 _INDEXES = re.compile(r"(\d{1,5})(?:-(\d{1,5}))?", re.ASCII)
 
 

@@ -6,6 +6,7 @@ anything back, so its share may be booked or not.
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Callable
@@ -26,7 +27,7 @@ _HOLDS_ITS_SHARE = (*_ON_ITS_CPUS, JobState.SUSPENDED)
 @rule_on(Snapshot, "cluster.gpu_held_once", "Generic Resource Scheduling: Overview, Sharding")
 def gpu_held_once(snapshot: Snapshot) -> Claims:
     """A GPU that one job holds whole is held by no other, in whole or in part."""
-    for node in snapshot.nodes:
+    for node in (node for node in snapshot.nodes if not any(item.no_consume for item in node.gpus)):
         holdings = _in_state(snapshot.holdings_on(node.name), _HOLDS_ITS_SHARE)
         holders = _holders(holdings, lambda each: _indexes(each.grant.gres, GPU, *SHARES_OF_A_GPU))
         for index in sorted({index for each in holdings for index in each.grant.gpu_indexes}):
@@ -45,20 +46,33 @@ def core_held_once(snapshot: Snapshot) -> Claims:
 
 @rule_on(Snapshot, "cluster.gres_adds_up", "scontrol(1) show node")
 def gres_adds_up(snapshot: Snapshot) -> Claims:
-    """Each node's GresUsed is what its jobs hold, in number and by index."""
+    """Each node's GresUsed is what its jobs hold: in number, by type and by index."""
     for node in snapshot.nodes:
-        booked, possible = parse_gres(node.used_gres), snapshot.holdings_on(node.name)
-        is_whole, jobs = snapshot.knows_all_jobs_on(node.name), _ids(possible)
-        least, most = _gres_of(_in_state(possible, _HOLDS_ITS_SHARE)), _gres_of(possible)
-        for name in _consumable_gres(node):
-            if not any(_counts_gpus_in_place_of_shares(item) for item in booked if item.name == name):
-                span = (count_of(least, name), count_of(most, name) if is_whole else None)
-                yield between(Code.BOOKED_GRES, *span, count_of(booked, name), node.name, subject=name, jobs=jobs)
-            if all(item.indexes for item in (*booked, *most) if item.name == name and item.count):
-                certain, found = _indexes(least, name), _indexes(booked, name)
-                held = certain <= found and (found <= _indexes(most, name) or not is_whole)
-                expected, actual = tuple(sorted(certain)), tuple(sorted(found))
-                yield claim(Code.BOOKED_INDEXES, held, expected, actual, node.name, subject=name, jobs=jobs)
+        for name in _consumable_gres(node, snapshot):
+            yield from _booked_gres(node, name, snapshot)
+
+
+def _booked_gres(node: Node, name: str, snapshot: Snapshot) -> Claims:
+    holdings, is_whole = snapshot.holdings_on(node.name), snapshot.knows_all_jobs_on(node.name)
+    booked, least, most = (
+        [item for item in items if item.name == name and (item.count or item.indexes)]
+        for items in (parse_gres(node.used_gres), _gres_of(_in_state(holdings, _HOLDS_ITS_SHARE)), _gres_of(holdings))
+    )
+    jobs = _ids(holdings)
+    # Slurm 20.11 records no type for a job that named none.
+    types = node.gpu_types if name == GPU and all(item.type for item in (*booked, *most)) else ()
+    kinds = (None, *types) if len(types) > 1 else (None,)
+    for kind in () if any(map(_counts_gpus_in_place_of_shares, booked)) else kinds:
+        span = (count_of(least, name, kind), count_of(most, name, kind) if is_whole else None)
+        subject = f"{name}:{kind}" if kind else name
+        yield between(Code.BOOKED_GRES, *span, count_of(booked, name, kind), node.name, subject=subject, jobs=jobs)
+    if all(item.indexes for item in (*booked, *most)):
+        certain, found = _indexes(least, name), _indexes(booked, name)
+        held = certain <= found and (found <= _indexes(most, name) or not is_whole)
+        expected, actual = tuple(sorted(certain)), tuple(sorted(found))
+        yield claim(Code.BOOKED_INDEXES, held, expected, actual, node.name, subject=name, jobs=jobs)
+    if is_whole and booked and least and all(item.shares for item in (*booked, *most)) and least == most:
+        yield exactly(Code.BOOKED_SHARES, _shares(least), _shares(booked), node.name, subject=name, jobs=jobs)
 
 
 @rule_on(Snapshot, "cluster.memory_adds_up", "scontrol(1) show node")
@@ -83,7 +97,12 @@ def cpus_add_up(snapshot: Snapshot) -> Claims:
             if each.job.state is not JobState.SUSPENDED or _takes_turns(each.job, snapshot.cluster)
         ]
         least = min(_cpus(node, _in_state(holdings, _ON_ITS_CPUS)), node.usable_cpus)
-        most = _cpus(node, possible) if snapshot.knows_all_jobs_on(node.name) else None
+        most = None
+        if snapshot.knows_all_jobs_on(node.name):
+            most = _cpus(node, possible)
+            # Cores that a job sets aside, or that a full node reserves, may be counted though no CPU_IDs list them.
+            if most == node.usable_cpus or any(each.job.sets_cores_aside for each in possible):
+                most = _all_cpus(node)
         yield between(Code.BOOKED_CPUS, least, most, node.used_cpus, node.name, jobs=_ids(holdings))
 
 
@@ -93,13 +112,15 @@ def within_capacity(snapshot: Snapshot) -> Claims:
     for node in (node for node in snapshot.nodes if node.in_service):  # Slurm drains one that has lost hardware
         holdings = _in_state(snapshot.holdings_on(node.name), _HOLDS_ITS_SHARE)
         booked, held, jobs = parse_gres(node.used_gres), _gres_of(holdings), _ids(holdings)
-        for name in _consumable_gres(node):
+        for name in _consumable_gres(node, snapshot):
             in_use = max(count_of(booked, name), count_of(held, name))
             exists = count_of(node.resources, name)
             yield between(Code.GRES_CAPACITY, 0, exists, in_use, node.name, subject=name, jobs=jobs)
         unknown = tuple(sorted(index for index in _indexes((*booked, *held), GPU) if index >= node.gpu_count))
         yield claim(Code.INDEX_CAPACITY, not unknown, node.gpu_count, unknown, node.name, jobs=jobs)
-        yield between(Code.CPU_CAPACITY, 0, node.total_cpus, node.used_cpus, node.name, jobs=jobs)
+        yield between(Code.CPU_CAPACITY, 0, _all_cpus(node), node.used_cpus, node.name, jobs=jobs)
+        unknown = tuple(sorted(core for core in _cores(node, holdings) if core >= node.cores))
+        yield claim(Code.CORE_CAPACITY, not unknown, node.cores, unknown, node.name, jobs=jobs)
         tracked = _with_tracked_memory(holdings, snapshot.cluster)
         is_all_tracked = all(map(snapshot.cluster.tracks_memory, snapshot.cluster.partitions))
         memory = max(_memory(tracked), node.used_memory if is_all_tracked else 0)
@@ -146,8 +167,19 @@ def _counts_gpus_in_place_of_shares(booked: Gres) -> bool:
     return booked.name in SHARES_OF_A_GPU and bool(booked.indexes) and not booked.shares
 
 
-def _consumable_gres(node: Node) -> list[str]:
-    return list(dict.fromkeys([GPU, *(item.name for item in node.resources if not item.no_consume)]))
+def _consumable_gres(node: Node, snapshot: Snapshot) -> list[str]:
+    """None while a restarted 22.05 waits for the node to register: it then shows wrong counts, and no indexes."""
+    lacks_indexes = any(item.name == GPU and item.count and not item.indexes for item in parse_gres(node.used_gres))
+    if lacks_indexes and any(each.grant.gpu_indexes for each in snapshot.holdings_on(node.name)):
+        return []
+    free_for_all = {item.name for item in node.resources if item.no_consume}
+    names = dict.fromkeys([GPU, *(item.name for item in node.resources if item.count)])
+    return [name for name in names if name not in free_for_all]
+
+
+def _shares(items: Iterable[Gres]) -> tuple[int, ...]:
+    """The total on each GPU."""
+    return tuple(map(sum, itertools.zip_longest(*(item.shares for item in items), fillvalue=0)))
 
 
 def _in_state(holdings: Iterable[Holding], states: tuple[JobState, ...]) -> list[Holding]:
@@ -186,6 +218,11 @@ def _memory(holdings: Iterable[Holding]) -> int:
 def _cores(node: Node, holdings: Iterable[Holding]) -> set[int]:
     """CPU_IDs lists every thread, also where the node counts a core as one CPU."""
     return {cpu // node.threads_per_core for each in holdings for cpu in each.grant.cpu_ids}
+
+
+def _all_cpus(node: Node) -> int:
+    """Where CPUs= counts sockets, CPUAlloc still counts cores."""
+    return max(node.total_cpus, node.cores)
 
 
 def _cpus(node: Node, holdings: Iterable[Holding]) -> int:

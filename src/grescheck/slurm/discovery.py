@@ -161,7 +161,7 @@ def _parse_node(record: str) -> Node:
             int(fields[key]) for key in ("Sockets", "CoresPerSocket", "ThreadsPerCore", "CPUTot")
         )
         spec_cpus = int(fields.get("CoreSpecCount", 0)) * max(1, cpus // (sockets * cores))
-        used = [item for item in parse_gres(fields.get("GresUsed", "")) if item.count]
+        used = [item for item in parse_gres(fields.get("GresUsed", "")) if item.count or item.indexes]
         return Node(
             name=fields["NodeName"],
             sockets=sockets,

@@ -31,7 +31,9 @@ def parse_jobs(text: str) -> tuple[Allocation, ...]:
 def parse_job(record: str) -> Allocation:
     # All that matters comes before the comment, the command and the submit line, which may hold anything.
     lines = list(itertools.takewhile(lambda line: not line.startswith("   MinCPUsNode="), record.splitlines()))
-    node_lines = [line.strip() for line in lines if line.startswith("     Nodes=")]
+    # The job's name comes first, and may hold anything too.
+    after_the_name = itertools.dropwhile(lambda line: not line.startswith("   NumNodes="), lines)
+    node_lines = [line.strip() for line in after_the_name if line.startswith("     Nodes=")]
     others = [line for line in lines if re.match(r"JobId=|   \S", line)]
     with understanding("a job's record", record):
         for key in ("JobState", "NumNodes"):
@@ -67,6 +69,7 @@ def parse_job(record: str) -> Allocation:
             het_offset=int(fields.get("HetJobOffset", 0)),
             array_task=fields.get("ArrayTaskId", ""),
             was_suspended=fields.get("SuspendTime", "None") != "None",
+            sets_cores_aside=fields.get("CoreSpec", "*") != "*" or "ThreadSpec" in fields,
             raw=_without_free_text(record),
         )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections import defaultdict
+from collections import Counter
 
 from grescheck.errors import NotUnderstood
 from grescheck.model.cluster import Cluster
@@ -28,17 +28,29 @@ def read_snapshot(client: Client, cluster: Cluster, sees_all_jobs: bool) -> Snap
 
 
 def jobs_with_nodes(text: str, queue: tuple[Listing, ...]) -> tuple[Allocation, ...]:
-    """Any user's comment can imitate a record. So one counts only if it is the only one, and squeue agrees with it."""
-    by_id = defaultdict(list)
-    for record in records(text, "JobId") if re.search("^JobId=", text, re.MULTILINE) else ():
-        by_id[record.partition(" ")[0]].append(record)
-    jobs = []
+    """Those whose records can be trusted. The snapshot says on which nodes any other is."""
+    trusted, jobs = _trusted_records(text, queue), []
     for listing in (each for each in queue if not (each.state.is_over or each.state is JobState.PENDING)):
-        candidates = by_id[f"JobId={listing.job_id}"]
-        with contextlib.suppress(NotUnderstood):  # the snapshot then says that it does not know all jobs there
-            if len(candidates) == 1 and (job := parse_job(candidates[0])).state == listing.state:
+        with contextlib.suppress(KeyError, NotUnderstood):
+            job = parse_job(trusted[listing.job_id])
+            # squeue lists only the nodes on which a completing job has yet to end.
+            has_its_nodes = job.state is JobState.COMPLETING or {each.name for each in job.nodes} == set(listing.nodes)
+            if job.state == listing.state and has_its_nodes:
                 jobs.append(job)
     return tuple(jobs)
+
+
+def _trusted_records(text: str, queue: tuple[Listing, ...]) -> dict[int, str]:
+    """By job id. Any user's job name or comment can imitate a part of its own record, or the start of another."""
+    found = records(text, "JobId") if re.search("^JobId=", text, re.MULTILINE) else []
+    heads = [record.partition(" ")[0] for record in found]
+    times, listed = Counter(heads), {f"JobId={listing.job_id}": listing.job_id for listing in queue}
+    is_real = [times[head] == 1 and head in listed for head in heads]
+    return {
+        listed[head]: record
+        for head, record, real, next_is_real in zip(heads, found, is_real, [*is_real[1:], True])
+        if real and next_is_real and record.count("\n   JobState=") == 1
+    }
 
 
 def may_see_all_jobs(config: dict[str, str]) -> bool:
