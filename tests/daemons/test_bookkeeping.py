@@ -103,7 +103,7 @@ def test_jobs_that_come_go_and_are_suspended_raise_no_alarm(tmp_path, release, s
             found += faults(read)
             others.join(0.2)
         assert found + faults(read) == []
-        assert len(read().jobs) > 1
+        assert len(read().queue) > 30  # so the jobs were accepted
 
 
 @pytest.mark.parametrize(("release", "codes"), [("22.05", {"booked_gres", "booked_indexes"}), ("26.05", set())])

@@ -55,3 +55,5 @@ def test_the_vendors_tool_is_compared(cluster):
     path = f"{cluster.folder}:{cluster.client.environment['PATH']}"
     done = cluster.grescheck("run", "-m", "sweep", env={"PATH": path}).expect(1)
     assert [node.name for node in done.run.coverage if not node.is_complete] == ["big1"]
+    # A sandbox on a machine that has GPUs of its own is not held to them.
+    assert "10 of 10 GPUs" in grescheck("run", "-m", "sweep", cwd=cluster.folder, env={"PATH": path}).expect(0).output

@@ -73,7 +73,8 @@ def _submission(scope: Scope, node: Node, partition: Partition, sweep: Sweep) ->
     cores = (node.usable_cpus - node.used_cpus) // node.cpus_per_core // node.gpu_count
     roomy = plain.but(mem=memory * node.free_gpus or None)
     choices = [roomy.but(cpus_per_task=cores * node.cpus_per_core or None), roomy] if sweep.payload else []
-    template = Submission(launcher=Launcher(scope.policy.launchers[0]), list_devices=True)
+    # In a sandbox, the vendor's tool would list the host's own GPUs, and not the node's fake ones.
+    template = Submission(launcher=Launcher(scope.policy.launchers[0]), list_devices=not scope.sandbox)
     template = template.but(payload=sweep.payload, payload_timeout=sweep.payload_timeout if sweep.payload else 0)
     *options, last = (scope.confine(template.but(components=(request,))) for request in (*choices, plain))
     return next((each for each in options if _must_run(each, scope)), last)
