@@ -93,24 +93,25 @@ def requests_by_type(cluster):
 
 
 def cost_per_job(folder):
+    """Where in the second the next backfill pass falls decides a single timing, so this takes the median of nine."""
+    ours, serial = [], []
     with running_cluster(folder, MIXED) as cluster:
-        before = requests_by_type(cluster)
-        ours, done = timed(lambda: cluster.grescheck("run", *SRUN_ONLY).expect(0))
-        with_us, commands = requests_by_type(cluster) - before, bare_commands(done.run)
-        serial, _ = timed(lambda: replay(commands, [cluster.client]))
+        for at in range(9):
+            time.sleep(at / 9)
+            before = requests_by_type(cluster)
+            seconds, done = timed(lambda: cluster.grescheck("run", *SRUN_ONLY).expect(0))
+            with_us, commands = requests_by_type(cluster) - before, bare_commands(done.run)
+            ours.append(seconds)
+            time.sleep(at / 9)
+            serial.append(timed(lambda commands=commands: replay(commands, [cluster.client]))[0])
         before = requests_by_type(cluster)
         replay([command.partition(" sh -c")[0] + " true" for command in commands], [cluster.client])
         launchers_own = requests_by_type(cluster) - before
-    print(
-        f"-k 'mem_per_gpu and srun' on a running cluster: {len(commands)} jobs, "
-        f"{1000 * ours / len(commands):.0f} ms each"
-    )
-    print(
-        f"  {ours / serial:.2f} x a serial shell loop, at {1000 * serial / len(commands):.0f} ms each (target below 1)"
-    )
-    print(
-        f"  {(with_us - launchers_own) / len(commands):.1f} controller requests a job beyond the launcher's (target 5)"
-    )
+    each, each_in_turn = (1000 * statistics.median(times) / len(commands) for times in (ours, serial))
+    print(f"-k 'mem_per_gpu and srun' on a running cluster: {len(commands)} jobs, {each:.0f} ms each")
+    print(f"  {each / each_in_turn:.2f} x a serial shell loop, at {each_in_turn:.0f} ms each (target below 1)")
+    extra = (with_us - launchers_own) / len(commands)
+    print(f"  {extra:.1f} controller requests a job beyond the launcher's (target 5)")
 
 
 def slow_queue(folder):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import time
 from collections import defaultdict
@@ -47,7 +48,7 @@ class Recorder:
         self._coverage: dict[str, NodeCoverage] = {}
         self._covered: set[str] = set()
         # Saved now, so that an earlier run.json is not mistaken for this run's.
-        folder.save_run(out, self.run)
+        folder.save_for_programs(out, self.run)
 
     def expect(self, blanks: list[Result], swept: list[Node]) -> None:
         self._not_run = {
@@ -81,6 +82,11 @@ class Recorder:
                 self._saved = time.monotonic()
         except UsageError as error:
             self.write_error = str(error)
+
+    def save_first_report(self) -> None:
+        """It says that the run has not finished, in case the run is killed."""
+        with contextlib.suppress(UsageError):  # the last save reports that
+            folder.save_report(self.folder, self.run)
 
     def conclude(self, status: int) -> None:
         """`status` is pytest's own exit code."""

@@ -22,7 +22,7 @@ from grescheck.plugin.console import Console, wait_showing
 from grescheck.plugin.declarations import RUN
 from grescheck.plugin.recorder import Recorder
 from grescheck.plugin.reports import blank_result, explained, restate
-from grescheck.results import folder, pages, record
+from grescheck.results import folder, record
 from grescheck.results.compare import compare
 from grescheck.results.record import Result, Verdict
 from grescheck.results.verdicts import Assessor
@@ -54,6 +54,7 @@ class Session:
         self.recorder: Recorder | None = None
         self._in_pool = False  # whether the pool has already run that check's body
         self._problem: GrescheckError | None = None
+        self._aftermath: futures.Future[Aftermath] | None = None
         self._inconclusive: list[str] = []
 
     @pytest.hookimpl(tryfirst=True)
@@ -64,8 +65,9 @@ class Session:
             out = folder.make_folder(option.out, self.directory)
             folder.set_earlier_aside(out)
             self.recorder = Recorder(self.target, self.assessor, out, selection.description(self.config))
-        if not (self.target.layout or option.collectonly):  # without a layout, only the cluster can name its nodes
-            self._open()
+        # Without a layout, only the cluster can name its nodes. Slurm then answers while pytest collects.
+        if not (self.target.layout or option.collectonly) and self._open() and self.recorder:
+            self._aftermath = futures.ThreadPoolExecutor(1).submit(Aftermath, self.target)
         self.console.line(f"grescheck: checking {self.target.label}")
 
     @pytest.hookimpl(tryfirst=True)
@@ -88,7 +90,7 @@ class Session:
                 self.console.plan(plans, self.target)
                 return True
             try:
-                aftermath = Aftermath(self.target)
+                aftermath = self._aftermath.result() if self._aftermath else Aftermath(self.target)
                 for _ in range(self.config.option.repeat):
                     self._round(session, plans, aftermath)
             except GrescheckError as error:
@@ -161,6 +163,8 @@ class Session:
             order = sorted(plans.items(), key=lambda entry: pool.must_wait_for_others(entry[1].submission))
             with pool.gathering():
                 awaited = {item: _send(pool, plan) for item, plan in order}
+            assert self.recorder
+            self.recorder.save_first_report()
             for item, following in zip(session.items, [*session.items[1:], None]):
                 future = awaited.pop(item)
                 self.work = (
@@ -202,6 +206,8 @@ class Session:
         run = recorder.run
         files = {}
         if self.baseline and run.finished:
+            from grescheck.results import pages  # see save_report
+
             compared = compare(self.baseline, run)
             self.console.comparison = files["comparison.txt"] = pages.comparison(compared, "text")
             files["comparison.html"] = pages.comparison(compared, "html")

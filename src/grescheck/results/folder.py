@@ -10,7 +10,7 @@ from pathlib import Path
 
 from grescheck.errors import UsageError
 from grescheck.files import write_atomically
-from grescheck.results import pages, record
+from grescheck.results import record
 from grescheck.results.junit import junit
 
 DEFAULT_PARENT = "grescheck-results"
@@ -58,8 +58,19 @@ def save_record(folder: Path, run: record.Run) -> None:
 
 
 def save_run(folder: Path, run: record.Run) -> None:
+    save_for_programs(folder, run)
+    save_report(folder, run)
+
+
+def save_for_programs(folder: Path, run: record.Run) -> None:
     save_record(folder, run)
-    save(folder, {"junit.xml": junit({"grescheck": run}), "report.html": pages.report(run)})
+    save(folder, {"junit.xml": junit({"grescheck": run})})
+
+
+def save_report(folder: Path, run: record.Run) -> None:
+    from grescheck.results import pages  # Jinja is slow to import, so a run does that while its first jobs start
+
+    save(folder, {"report.html": pages.report(run)})
 
 
 def _new_folder(parent: Path, prefix: str, time: datetime.datetime) -> Path:
