@@ -24,6 +24,7 @@ from grescheck.target.connection import Connection
 
 # The reasons that Slurm gives when a job takes a node out. On a shared cluster any other may be an administrator's.
 _SET_BY_A_JOB = re.compile("prolog|epilog|Kill task failed|batch job|launch|Duplicate jobid|SpoolDir", re.IGNORECASE)
+_TRIES = 3
 _FAILED_BY_ITSELF = re.compile("Not responding|rebooted")
 
 
@@ -71,9 +72,7 @@ class Aftermath:
         for entry in jobs_that_stay(connection, pool.run_lock.owns):
             what = f"job {entry.job_id} is still {entry.state} after --queue-timeout, perhaps in a slow Epilog"
             found.doubts.update(f"{name}: {what}" for name in entry.nodes or ["the queue"])
-        now = bookkeeping.examine(
-            pool.nodes_used, lambda: connection.patiently(lambda: self._target.snapshot(connection))
-        )
+        now = self._read(pool.nodes_used, connection)
         for violation in (*now.confirmed, *now.unconfirmed):
             fault, node = _described(violation.claim), violation.claim.node
             if self._before is None:
@@ -94,6 +93,14 @@ class Aftermath:
                 found.claims.setdefault((change.node, change.code), change)
             else:
                 found.doubts.add(f"{change.node}: {actual_in_words(change)}")
+
+    def _read(self, nodes: set[str], connection: Connection) -> bookkeeping.Examination:
+        """A job that starts or ends while we read has no record that we trust, so that is worth another try."""
+        for _ in range(_TRIES):
+            now = bookkeeping.examine(nodes, lambda: connection.patiently(lambda: self._target.snapshot(connection)))
+            if now.confirmed or not now.snapshot.sees_all_jobs or all(map(now.snapshot.knows_all_jobs_on, nodes)):
+                break
+        return now
 
     def _changed_nodes(self, used: set[str], now: Snapshot) -> Iterator[tuple[Claim, bool]]:
         """Nodes that left service, or are idle and still hold resources, with whether our jobs must be the cause."""
