@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from enum import auto
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -13,109 +12,105 @@ from grescheck.model.states import TextEnum
 class Code(TextEnum):
     """What a claim is about. Known defects and run records name these, so a released one keeps its meaning."""
 
-    @staticmethod
-    def _generate_next_value_(name: str, *_: Any) -> str:
-        return name.lower()
-
-    STATED = auto()  # by a check, in its own words
+    STATED = "stated"  # by a check, in its own words
     # Whether the job and its step ran
-    RUNS = auto()
-    IS_REFUSED = auto()
-    IS_DECIDED = auto()
-    CONTROLLER_SURVIVES = auto()
-    STEP_STARTS = auto()
-    STEP_IS_CREATED = auto()
+    RUNS = "runs"
+    IS_REFUSED = "is_refused"
+    IS_DECIDED = "is_decided"
+    CONTROLLER_SURVIVES = "controller_survives"
+    STEP_STARTS = "step_starts"
+    STEP_IS_CREATED = "step_is_created"
     # Counts
-    GRES_COUNT = auto()
-    GRES_ON_OFFER = auto()
-    GPU_COUNT = auto()
-    UNREQUESTED_GPUS = auto()
-    DISTINCT_GPUS = auto()
-    GPU_HOLDERS = auto()
-    COMPONENT_COUNT = auto()
-    NODE_LINES = auto()
-    NODE_COUNT = auto()
-    NAMED_NODES = auto()
-    BARRED_NODES = auto()
-    TASK_COUNT = auto()
-    TASKS_ON_NODE = auto()
-    TASK_NODES = auto()
+    GRES_COUNT = "gres_count"
+    GRES_ON_OFFER = "gres_on_offer"
+    GPU_COUNT = "gpu_count"
+    UNREQUESTED_GPUS = "unrequested_gpus"
+    DISTINCT_GPUS = "distinct_gpus"
+    GPU_HOLDERS = "gpu_holders"
+    COMPONENT_COUNT = "component_count"
+    NODE_LINES = "node_lines"
+    NODE_COUNT = "node_count"
+    NAMED_NODES = "named_nodes"
+    BARRED_NODES = "barred_nodes"
+    TASK_COUNT = "task_count"
+    TASKS_ON_NODE = "tasks_on_node"
+    TASK_NODES = "task_nodes"
     # CPUs
-    CPUS_FOR_GPUS = auto()
-    CPUS_FOR_TASKS = auto()
-    MOST_CPUS_ON_NODE = auto()
-    MOST_CPUS_IN_ALL = auto()
-    NUM_CPUS = auto()
-    NODE_CPUS = auto()
-    CPU_SOCKETS = auto()
+    CPUS_FOR_GPUS = "cpus_for_gpus"
+    CPUS_FOR_TASKS = "cpus_for_tasks"
+    MOST_CPUS_ON_NODE = "most_cpus_on_node"
+    MOST_CPUS_IN_ALL = "most_cpus_in_all"
+    NUM_CPUS = "num_cpus"
+    NODE_CPUS = "node_cpus"
+    CPU_SOCKETS = "cpu_sockets"
     # Memory
-    NODE_MEMORY = auto()
-    MEMORY_OF_ONE_CPU = auto()
-    TRES_MEMORY = auto()
-    MEMORY_WITHIN_NODE = auto()
-    MAX_MEM_PER_NODE = auto()
-    MAX_MEM_PER_CPU = auto()
+    NODE_MEMORY = "node_memory"
+    MEMORY_OF_ONE_CPU = "memory_of_one_cpu"
+    TRES_MEMORY = "tres_memory"
+    MEMORY_WITHIN_NODE = "memory_within_node"
+    MAX_MEM_PER_NODE = "max_mem_per_node"
+    MAX_MEM_PER_CPU = "max_mem_per_cpu"
     # What tasks see
-    OWN_GPUS = auto()
-    OWN_GPUS_RENUMBERED = auto()
-    TASK_GPU_COUNT = auto()
-    GPUS_IN_VARIABLE = auto()
-    GPUS_SEEN_IN_ALL = auto()
-    TASKS_ON_GPU = auto()
-    MAPPED_GPUS = auto()
-    GPUS_IN_COMMON = auto()
-    SHARE_CAPACITY = auto()
-    VARIABLE = auto()
-    NUMBERING = auto()
-    SCRIPT_GPU_COUNT = auto()
-    OPENED_GPUS = auto()
-    CGROUP_LIMIT = auto()
+    OWN_GPUS = "own_gpus"
+    OWN_GPUS_RENUMBERED = "own_gpus_renumbered"
+    TASK_GPU_COUNT = "task_gpu_count"
+    GPUS_IN_VARIABLE = "gpus_in_variable"
+    GPUS_SEEN_IN_ALL = "gpus_seen_in_all"
+    TASKS_ON_GPU = "tasks_on_gpu"
+    MAPPED_GPUS = "mapped_gpus"
+    GPUS_IN_COMMON = "gpus_in_common"
+    SHARE_CAPACITY = "share_capacity"
+    VARIABLE = "variable"
+    NUMBERING = "numbering"
+    SCRIPT_GPU_COUNT = "script_gpu_count"
+    OPENED_GPUS = "opened_gpus"
+    CGROUP_LIMIT = "cgroup_limit"
     # Further steps
-    STEP_NODES = auto()
-    STEP_GPU_COUNT = auto()
-    STEP_WITHOUT_GRES = auto()
-    STEP_TASK_GPU_COUNT = auto()
-    STEPS_DISJOINT = auto()
+    STEP_NODES = "step_nodes"
+    STEP_GPU_COUNT = "step_gpu_count"
+    STEP_WITHOUT_GRES = "step_without_gres"
+    STEP_TASK_GPU_COUNT = "step_task_gpu_count"
+    STEPS_DISJOINT = "steps_disjoint"
     # Accounting
-    TRES_COUNT = auto()
-    OBSERVED_NODES = auto()
-    OBSERVED_TRES = auto()
+    TRES_COUNT = "tres_count"
+    OBSERVED_NODES = "observed_nodes"
+    OBSERVED_TRES = "observed_tres"
     # All the jobs of a node
-    JOBS_ON_GPU = auto()
-    JOBS_ON_CORE = auto()
-    BOOKED_GRES = auto()
-    BOOKED_INDEXES = auto()
-    BOOKED_SHARES = auto()
-    BOOKED_MEMORY = auto()
-    BOOKED_CPUS = auto()
-    GRES_CAPACITY = auto()
-    INDEX_CAPACITY = auto()
-    MEMORY_CAPACITY = auto()
-    CPU_CAPACITY = auto()
-    CORE_CAPACITY = auto()
-    STAYS_IN_SERVICE = auto()
-    HOLDS_NOTHING = auto()
+    JOBS_ON_GPU = "jobs_on_gpu"
+    JOBS_ON_CORE = "jobs_on_core"
+    BOOKED_GRES = "booked_gres"
+    BOOKED_INDEXES = "booked_indexes"
+    BOOKED_SHARES = "booked_shares"
+    BOOKED_MEMORY = "booked_memory"
+    BOOKED_CPUS = "booked_cpus"
+    GRES_CAPACITY = "gres_capacity"
+    INDEX_CAPACITY = "index_capacity"
+    MEMORY_CAPACITY = "memory_capacity"
+    CPU_CAPACITY = "cpu_capacity"
+    CORE_CAPACITY = "core_capacity"
+    STAYS_IN_SERVICE = "stays_in_service"
+    HOLDS_NOTHING = "holds_nothing"
     # The site file
-    NODE_EXISTS = auto()
-    IN_SERVICE = auto()
-    DECLARED_VALUE = auto()
-    NO_EXTRA_NODE = auto()
-    PARTITION_EXISTS = auto()
-    PARTITION_MEMBER = auto()
-    NO_EXTRA_PARTITION = auto()
-    DECLARED_FEATURE = auto()
+    NODE_EXISTS = "node_exists"
+    IN_SERVICE = "in_service"
+    DECLARED_VALUE = "declared_value"
+    NO_EXTRA_NODE = "no_extra_node"
+    PARTITION_EXISTS = "partition_exists"
+    PARTITION_MEMBER = "partition_member"
+    NO_EXTRA_PARTITION = "no_extra_partition"
+    DECLARED_FEATURE = "declared_feature"
     # The sweep
-    OWN_DEVICE = auto()
-    PAYLOAD_STATUS = auto()
-    TOOL_GPU_COUNT = auto()
+    OWN_DEVICE = "own_device"
+    PAYLOAD_STATUS = "payload_status"
+    TOOL_GPU_COUNT = "tool_gpu_count"
     # An upgrade in place
-    KEPT_STATE = auto()
-    KEPT_MEMORY = auto()
-    KEPT_GPUS = auto()
-    FINAL_STATE = auto()
-    WAITING_JOB_MEMORY = auto()
-    FREE_GPUS = auto()
-    USED_MEMORY = auto()
+    KEPT_STATE = "kept_state"
+    KEPT_MEMORY = "kept_memory"
+    KEPT_GPUS = "kept_gpus"
+    FINAL_STATE = "final_state"
+    WAITING_JOB_MEMORY = "waiting_job_memory"
+    FREE_GPUS = "free_gpus"
+    USED_MEMORY = "used_memory"
 
 
 class Span(NamedTuple):
