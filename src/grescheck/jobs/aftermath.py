@@ -45,9 +45,9 @@ class Aftermath:
         self._target = target
         self._before: bookkeeping.Examination | None = None
         nodes = {node.name for node in target.scope.cluster.nodes if target.scope.includes(node.name)}
-        # This is needed only to tell an old fault from a new one, so no check waits or fails for it.
+        # This is needed only to tell an old fault from a new one, so the run goes on without it.
         with contextlib.suppress(GrescheckError):
-            self._before = bookkeeping.examine(nodes, lambda: target.snapshot(target.connection))
+            self._before = bookkeeping.examine(nodes, lambda: target.snapshot_at_once(target.connection))
 
     def examine(self, pool: Pool) -> tuple[Work, list[str]]:
         """What the closed pool's jobs left behind, and notes for the summary."""
@@ -97,7 +97,7 @@ class Aftermath:
     def _read(self, nodes: set[str], connection: Connection) -> bookkeeping.Examination:
         """A job that starts or ends while we read has no record that we trust, so that is worth another try."""
         for _ in range(_TRIES):
-            now = bookkeeping.examine(nodes, lambda: connection.patiently(lambda: self._target.snapshot(connection)))
+            now = bookkeeping.examine(nodes, lambda: self._target.snapshot(connection))
             if now.confirmed or not now.snapshot.sees_all_jobs or all(map(now.snapshot.knows_all_jobs_on, nodes)):
                 break
         return now

@@ -67,7 +67,7 @@ class Interference:
         """Another job on a scenario's nodes would change the numbers that the check compares."""
         if not (nodes and self._target.is_shared):
             return
-        now = connection.patiently(lambda: self._target.snapshot(connection))
+        now = self._target.snapshot(connection)
         if others := self.other_jobs_on(nodes, before, now, connection):
             where = f"{hostlist.fold(nodes)}, which the check needs to itself"
             raise NoEvidence(f"job {min(others)} is not this run's, and ran on {where}", Cause.OTHER_JOBS)

@@ -55,7 +55,7 @@ class Pool:
         key = (str(submission), submission)  # 1G and 1024 are equal, but not the same request
         if key not in self._by_submission:
             action = functools.partial(self._one_job, submission)
-            backfill = waits_for_backfill(submission) and not needs_busy_resources(submission, self.scope)
+            backfill = waits_for_backfill(submission) and not self.must_wait_for_others(submission)
             self._by_submission[key] = self._submit(action, not self.target.is_shared, backfill)
         return self._by_submission[key]
 
@@ -104,7 +104,7 @@ class Pool:
         return future
 
     def _work(self, action: Callable[[Scenario], object], alone: bool) -> Work:
-        work = Work()
+        work, began = Work(), time.time()
         try:
             with self.target.leases.take(alone) as connection:
                 if alone and connection.has_had_jobs:
@@ -113,7 +113,7 @@ class Pool:
                 self._perform(Scenario(self.target, connection, self.interference, new_tracker, work), action)
         except BaseException as error:  # the check that awaits this work raises it
             work.error = error
-        work.doubt = functools.partial(self.interference.restart_between, work.began, time.time())
+        work.doubt = functools.partial(self.interference.restart_between, began, time.time())
         return work
 
     def _perform(self, scenario: Scenario, action: Callable[[Scenario], object]) -> None:

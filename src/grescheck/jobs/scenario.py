@@ -117,10 +117,7 @@ class Scenario:
         return sum(not tracker.is_over for tracker in self.trackers)
 
     def _examined(self, nodes: Collection[str]) -> bookkeeping.Examination:
-        connection = self.connection
-        return bookkeeping.examine(
-            nodes, lambda: connection.patiently(lambda: self.target.snapshot(connection)), connection.pause
-        )
+        return bookkeeping.examine(nodes, lambda: self.target.snapshot(self.connection), self.connection.pause)
 
     def _note(self, job: Job) -> Job:
         self.work.jobs.append(job)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass, field
 from typing import Callable
 
@@ -19,5 +18,4 @@ class Work:
     logs: dict[str, str] = field(default_factory=dict)  # files for the results folder, by name
     gpus_proven: list[int] = field(default_factory=list)  # by index, on the node that it swept
     gpus_failed: list[int] = field(default_factory=list)
-    began: float = field(default_factory=time.time)
     doubt: Callable[[], NoEvidence | None] = lambda: None  # finds an outside cause for a failure, such as a restart

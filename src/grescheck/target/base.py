@@ -74,6 +74,10 @@ class Target(ABC):
         self._exit.close()
 
     def snapshot(self, connection: Connection) -> Snapshot:
+        """Waits through a passing outage."""
+        return connection.patiently(lambda: self.snapshot_at_once(connection))
+
+    def snapshot_at_once(self, connection: Connection) -> Snapshot:
         return read_snapshot(connection.client, self.scope.cluster, self._sees_all_jobs)
 
     @property
