@@ -6,6 +6,8 @@ import argparse
 import math
 from typing import Any, Callable
 
+from grescheck.files import COMPARISON_FORMS
+
 Add = Callable[..., Any]
 
 
@@ -28,9 +30,34 @@ def seconds(text: str) -> float:
     return value
 
 
+def add_slurm_option(add: Add) -> None:
+    add(
+        "--slurm",
+        metavar="RELEASE|FOLDER",
+        help="the sandbox's Slurm: 20.11, 22.05, 24.11, 26.05, your own build, or a folder of your .deb or .rpm files",
+    )
+
+
+def add_rehearsal_options(add: Add) -> None:
+    add(
+        "--scripts",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="PATH",
+        help="batch scripts, or folders of them, to try on both sides; their bodies never run",
+    )
+    add("--out", metavar="DIR", help="where both runs and their comparison go")
+    add("--format", choices=list(COMPARISON_FORMS), default="text", help="default: text")
+
+
 def add_sandbox_options(add: Add) -> None:
-    add("--slurm", metavar="RELEASE|PREFIX", help="the sandbox's Slurm: 20.11, 22.05, 24.11, 26.05 or your own build")
-    add("--layout", metavar="NAME|FILE", help="the sandbox's nodes: a shipped layout (default: mixed) or a site file")
+    add_slurm_option(add)
+    add(
+        "--layout",
+        metavar="NAME|FILE",
+        help="the sandbox's nodes: a shipped layout (default: mixed), a site file, or a slurm.conf or its folder",
+    )
     add(
         "--occupancy",
         metavar="NAME|JOBS",

@@ -39,7 +39,7 @@ def _run(words: list[str]) -> int:
     split = words.index("--") if "--" in words else len(words)
     options, unknown = parser.parse_known_args(words[:split])
     options.rest = words[split + 1 :] if "--" in words else None
-    if options.command in ("run", "upgrade"):
+    if options.command in ("run", "upgrade", "rehearse", "audit"):
         options.pytest = unknown + (options.rest or [])
     elif unknown or (options.rest and options.command not in ("sandbox", "check")):
         hint = " (Slurm's options go after --)" if options.command == "check" else ""
@@ -82,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     arguments.add_sandbox_options(add)
 
     add = command("check", "judge one request: a batch script, or Slurm's options after --")
-    add("script", nargs="?", help="a batch script; only its #SBATCH lines are used")
+    add("script", nargs="?", help="a batch script; its directives and srun lines are judged, and its body never runs")
     add("--launcher", choices=("srun", "sbatch", "salloc"), help="default: srun, or sbatch for a script")
     arguments.add_target_options(add)
     arguments.add_job_options(add)
@@ -107,9 +107,41 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--from", dest="old", required=True, metavar="RELEASE|PREFIX", help="the Slurm that runs today")
     add("--to", dest="new", required=True, metavar="RELEASE|PREFIX", help="the Slurm to move to")
-    add("--layout", metavar="NAME|FILE", help="a shipped layout, or the site file to build a twin of")
-    add("--out", metavar="DIR", help="where both runs and their comparison go")
-    add("--format", choices=list(COMPARISON_FORMS), default="text", help="default: text")
+    add("--layout", metavar="NAME|FILE", help="a shipped layout, or the site file or slurm.conf to build a twin of")
+    arguments.add_rehearsal_options(add)
+
+    add = command(
+        "rehearse",
+        "compare two configurations in the sandbox, and say whose jobs get something different",
+        f"-k and -m narrow the checks, and --checks adds your own. {_EXIT_CODES}",
+    )
+    add("old", metavar="OLD", help="today's configuration: a slurm.conf, its folder, a site file or a shipped layout")
+    add("new", metavar="NEW", help="the same, after the change")
+    arguments.add_slurm_option(add)
+    arguments.add_rehearsal_options(add)
+
+    add = command(
+        "audit",
+        "judge the jobs that the cluster already has; it sends no job and changes nothing",
+        f"pytest's own options work too: -k, -x, -v. {_EXIT_CODES}",
+    )
+    arguments.add_target_options(add)
+    add("--site", metavar="FILE", help="what the cluster should be, with its policy and waivers")
+    add("--out", metavar="DIR", help="where run.json, junit.xml and report.html go (default: in grescheck-results/)")
+    add("--strict", action="store_true", help="count known defects and waivers as failures")
+    add("--since", metavar="TIME", help="also judge the jobs that ended since then, such as 24h or 2026-12-01")
+
+    add = command(
+        "explain",
+        "say what one job asked for, what it got, and why; it sends no job and changes nothing",
+        "exit codes: 0 no promise is broken, 1 one is, 10 the job cannot be seen, 4 usage",
+    )
+    add("job", metavar="JOBID", help="such as 123, 123_4 or 123+1")
+    arguments.add_target_options(add)
+    add("--site", metavar="FILE", help="the site file, for its policy")
+
+    add = command("trend", "write a page that shows a folder of runs over time", "")
+    add("folder", nargs="?", metavar="DIR", help="the folder that holds the runs (default: grescheck-results)")
 
     add = command("matrix", "run releases x layouts x selections from a file")
     add("file", help="see config/nightly.toml")
