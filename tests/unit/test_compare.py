@@ -11,6 +11,7 @@ from support import RELEASED, ROOT
 from grescheck.errors import UsageError
 from grescheck.results import pages, record
 from grescheck.results.compare import Kind, compare
+from grescheck.results.granted import Granted
 from grescheck.results.record import Finding, Verdict
 
 FORMAT_1 = ROOT / "fixtures/records/format-1.json"
@@ -154,3 +155,23 @@ def test_released_records_tell_their_losses_and_equal_themselves(tmp_path):
     for form in ("text", "markdown", "html"):
         page = pages.comparison(compared, form)
         assert ("this fault is gone, but the job gets fewer CPUs" in page, "(s)" in page) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("request_", "placement", "details"),
+    [
+        ("srun --gpus=1 --nodelist=n2", "alike", ("1 CPU and 200M become 4 CPUs and 800M",)),
+        ("srun --gpus=1 --nodelist=n2", "on a larger node", ()),
+        ("srun --gpus=4 --nodelist=n1", "alike", ()),
+    ],
+)
+def test_like_requests_are_compared_in_absolute_numbers(request_, placement, details):
+    def run(request, placement, cpus):
+        made = run_with(Verdict.PASS)
+        granted = Granted(nodes=1, cpus=cpus, billing=cpus, memory=200 * cpus, placement=placement)
+        [result] = made.results
+        made.results = [replace(result, jobs=(replace(result.jobs[0], request=request, granted=(granted,)),))]
+        return made
+
+    [change] = compare(run("srun --gpus=1 --nodelist=n1", "alike", 1), run(request_, placement, 4)).changes
+    assert (change.kind, change.details) == (Kind.DOCUMENTED_CHANGE if details else Kind.UNCHANGED, details)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 # A number, the words between it and its noun, the noun, and the plural's ending.
 _OPEN_PLURAL = re.compile(r"\b(\d+)((?: [A-Za-z][\w-]*){0,2}? (?:GPU|CPU|task|node|holder|component|index))\((e?s)\)")
@@ -11,6 +12,11 @@ _OPEN_PLURAL = re.compile(r"\b(\d+)((?: [A-Za-z][\w-]*){0,2}? (?:GPU|CPU|task|no
 def counted(number: int, noun: str) -> str:
     """`1 GPU`, or `2,000 GPUs`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def joined(items: Sequence[str]) -> str:
+    """`a`, `a and b`, or `a, b and c`."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
 def with_plurals(text: str) -> str:

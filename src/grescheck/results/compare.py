@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from enum import Enum
@@ -15,8 +16,19 @@ from grescheck.model.cluster import Cluster
 from grescheck.model.plural import with_plurals
 from grescheck.results.behaviour import FATAL
 from grescheck.results.gpu_changes import fallen_proofs, gpu_changes
+from grescheck.results.granted import difference
 from grescheck.results.losses import losses
-from grescheck.results.record import INVENTORY_FILE, SWEEP_FILE, Excuse, Finding, GpuChange, Result, Run, Verdict
+from grescheck.results.record import (
+    INVENTORY_FILE,
+    SWEEP_FILE,
+    Excuse,
+    Finding,
+    GpuChange,
+    JobRecord,
+    Result,
+    Run,
+    Verdict,
+)
 from grescheck.results.released_wording import code_and_subject
 from grescheck.results.stricter import is_judged_otherwise
 from grescheck.rules.identity import Fate
@@ -212,6 +224,18 @@ def _behaviour_changes(old: Result, new: Result) -> Iterator[str]:
                 was = {key: value.removesuffix(" per node") if key == "GPUs" else value for key, value in was.items()}
             keys = [key for key in was if key in now and was[key].removesuffix(FATAL) != now[key].removesuffix(FATAL)]
             yield from (f"{key}: {was[key]} -> {now[key]}" for key in (["outcome"] if "outcome" in keys else keys))
+            yield from _absolute_changes(before, after)
+
+
+def _absolute_changes(before: JobRecord, after: JobRecord) -> Iterator[str]:
+    """Only for the same request, placed alike. On a busy cluster the numbers also follow from where a job lands."""
+    if _on_any_node(before.request) == _on_any_node(after.request):
+        pairs = (pair for pair in zip(before.granted, after.granted) if pair[0].placement == pair[1].placement)
+        yield from filter(None, dict.fromkeys(difference(*pair) for pair in pairs))
+
+
+def _on_any_node(request: str) -> str:
+    return re.sub(r" --(nodelist|exclude)=\S+", "", request)
 
 
 def _caveats(old: Run, new: Run) -> Iterator[str]:

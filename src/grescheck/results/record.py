@@ -14,6 +14,7 @@ from grescheck.errors import ExitCode, UsageError
 from grescheck.model.cluster import Cluster
 from grescheck.model.gpu import Gpu, SweptGpu
 from grescheck.model.occupancy import Holder
+from grescheck.results.granted import Granted
 from grescheck.rules.identity import Fate
 
 FORMAT = 1
@@ -62,6 +63,7 @@ class JobRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
     request: str
     reproducer: str
     behaviour: dict[str, str]  # what it came to, whichever nodes and split were chosen
+    granted: tuple[Granted, ...] = ()  # the same in absolute numbers, for each allocation that it held
     job_ids: tuple[int, ...] = ()
     payload: bool = False  # whether it ran the run's --payload
     raw: str = ""  # kept unless the check passed

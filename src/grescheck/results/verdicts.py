@@ -18,6 +18,7 @@ from grescheck.model import hostlist
 from grescheck.model.job import Job
 from grescheck.model.site import Waiver
 from grescheck.results.behaviour import behaviour_of
+from grescheck.results.granted import granted_to
 from grescheck.results.record import Excuse, Finding, JobRecord, Result, Verdict
 from grescheck.results.replay import in_a_twin, on_the_target
 from grescheck.rules.claims import BrokenClaims, Claim
@@ -119,6 +120,7 @@ class Assessor:
             request=str(job.submission),
             reproducer=on_the_target(job, self.command_prefix),
             behaviour=behaviour_of(job),
+            granted=tuple(granted_to(part) for part in job.parts if part.nodes),
             job_ids=tuple(each.job_id for each in job.evidence.allocations),
             payload=bool(job.submission.payload),
             raw=raw_evidence(job) if with_raw else "",
