@@ -53,6 +53,8 @@ class Partition(Defaults, frozen=True, omit_defaults=True, kw_only=True):
     priority_tier: Count = 1  # PriorityTier
     preempt_mode: Keywords = "off"  # PreemptMode
     tres_billing_weights: Keywords = ""  # TRESBillingWeights
+    default_minutes: TimeLimit = 0  # DefaultTime
+    lln: bool = False  # LLN
 
 
 class Settings(Defaults, frozen=True, omit_defaults=True, kw_only=True):

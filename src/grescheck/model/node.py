@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from grescheck.model.forms import Count, GresList, Keywords, Memory, NodeList, Positive
+from grescheck.model.forms import Count, GresList, Keywords, Memory, NodeList, Positive, Weight, Words
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of, parse_gres
 
 # State flags under which a node takes no new job. A node that is merely powered down does take one.
@@ -29,6 +29,13 @@ class Hardware(Struct, frozen=True, omit_defaults=True, kw_only=True):
     cpus: Count = 0  # Slurm's CPUs, where that is not sockets x cores x threads
     reserved_cpus: Count = 0  # those that jobs cannot have
     reserved_memory: Memory = 0  # MemSpecLimit
+    features: Words = ""  # AvailableFeatures, comma-separated
+    weight: Weight = 1  # Weight; Slurm takes the lightest nodes first
+
+    @property
+    def feature_set(self) -> frozenset[str]:
+        """Its features, which --constraint matches in their own letter case."""
+        return frozenset(filter(None, self.features.split(",")))
 
     @property
     def resources(self) -> tuple[Gres, ...]:
@@ -87,7 +94,7 @@ class Hardware(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     @property
     def shape(self) -> tuple[object, ...]:
-        """Equal for nodes that any request fits equally well."""
+        """Equal for nodes that any request without --constraint fits equally well."""
         return (self.sockets, self.cores, self.threads_per_core, self.usable_cpus, self.usable_memory, self.gres)
 
     def sockets_of(self, cpu_ids: Iterable[int]) -> set[int]:

@@ -22,7 +22,11 @@ _HARDWARE = (
     "memory",
     "reserved_cpus",
     "reserved_memory",
+    "features",
+    "weight",
 )
+# Files from before these keys cannot declare them, so each counts only where it has not this value.
+_IF_DECLARED = {"features": "", "weight": 1, "unlimited_mem_per_cpu": False, "default_minutes": 0, "lln": False}
 
 
 def node_differences(declared: Cluster, found: Cluster, is_chosen: Callable[[str], bool]) -> Iterator[Claim]:
@@ -37,7 +41,8 @@ def node_differences(declared: Cluster, found: Cluster, is_chosen: Callable[[str
         if _resources(node) != _resources(actual) or _affinity_differs(node, actual):
             yield claim(Code.DECLARED_VALUE, False, node.gres, actual.gres, node.name, subject="gres")
         for key in _HARDWARE:
-            yield from _difference(key, getattr(node, key), getattr(actual, key), node.name)
+            if getattr(node, key) != _IF_DECLARED.get(key):
+                yield from _difference(key, getattr(node, key), getattr(actual, key), node.name)
     for node in found.nodes:
         if node.gpu_count and node.name not in declared.nodes_by_name and is_chosen(node.name):
             yield exactly(Code.NO_EXTRA_NODE, None, node.gres, node.name)
@@ -71,9 +76,7 @@ def partition_differences(declared: Cluster, found: Cluster) -> Iterator[Claim]:
         for name in sorted(wanted ^ present):
             yield exactly(Code.PARTITION_MEMBER, name in wanted, name in present, name, subject=partition.name)
         for key, value in asdict(partition).items():
-            if key == "unlimited_mem_per_cpu" and not value:  # files from before this key cannot declare it
-                continue
-            if key != "nodes":
+            if key != "nodes" and value != _IF_DECLARED.get(key):
                 yield from _difference(f"partition {partition.name}: {key}", value, getattr(actual, key))
     for extra in found.partitions:
         if not declared.partition(extra.name) and any(node.gpu_count for node in found.nodes_of(extra)):

@@ -238,6 +238,8 @@ def _hardware(node: Node) -> dict[str, object]:
         "MemSpecLimit": node.reserved_memory,
         "CoreSpecCount": node.reserved_cpus // node.cpus_per_core,
         "Gres": re.sub(r"\(S:[^)]*\)", "", node.gres),
+        "Features": node.features,
+        "Weight": node.weight != 1 and str(node.weight),
     }
 
 
@@ -253,6 +255,8 @@ def _partition(partition: Partition) -> dict[str, object]:
         "MaxNodes": partition.max_nodes,
         "MaxCPUsPerNode": partition.max_cpus_per_node,
         "MaxTime": partition.max_minutes,
+        "DefaultTime": partition.default_minutes,
+        "LLN": partition.lln and "YES",
         "PriorityTier": partition.priority_tier,
         "PreemptMode": partition.preempt_mode,
         "TRESBillingWeights": partition.tres_billing_weights,

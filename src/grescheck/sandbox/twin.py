@@ -12,12 +12,14 @@ from grescheck.errors import UsageError
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster
 from grescheck.model.made_up import names_in
+from grescheck.model.node import Node
 from grescheck.model.plural import counted
 from grescheck.model.site import Site
 from grescheck.sandbox import enforcement
 
 NODES_OF_EACH_SHAPE = 3
 SHRINK_ABOVE = 16
+MOST_NODES_FOR_FEATURES = 24  # beyond those for the shapes
 MAX_MADE_UP_CPUS = 8192  # the most that Linux has
 
 
@@ -25,10 +27,15 @@ def twin_of(site: Site) -> Site:
     for name in [each.name for each in site.partitions] + [each.name for each in (*site.qos, *site.accounts)]:
         if re.search(r"""[\s"'#\\=,]|^-""", name):  # slurm.conf or sacctmgr would read more than a name
             raise UsageError(f"a sandbox cannot have a partition, QOS or account named {name!r}; rename it")
+    if odd := next((node for node in site.nodes if re.search(r"""[\s\x00-\x1f"'#\\]""", node.features)), None):
+        raise UsageError(f"a sandbox cannot have the features {odd.features!r} of {odd.name}; rename them")
     notes = list(site.not_mirrored)
     if len(site.nodes) > SHRINK_ABOVE and not site.sandbox.full_size:
-        before, site = len(site.nodes), _shrunk(site)
+        before, features, site = len(site.nodes), _features(site), _shrunk(site)
         notes.append(f"{before - len(site.nodes)} of {before} nodes: it keeps {NODES_OF_EACH_SHAPE} of each shape")
+        if lost := sorted(features - _features(site)):
+            some = ", ".join(lost[:10]) + (f" and {len(lost) - 10:,} more" if lost[10:] else "")
+            notes.append(f"the features {some}: only nodes that it leaves out have them")
     _require_cpus(site)
     settings = site.settings
     plugins = [
@@ -60,14 +67,33 @@ def always_kept(cluster: Cluster) -> set[str]:
     for partition in cluster.partitions:
         for name in hostlist.expand(partition.nodes):
             memberships[name].append(partition.name)
-    seen: Counter[object] = Counter()
-    kept = set()
-    for node in cluster.nodes:
-        kind = (node.shape, tuple(memberships[node.name]))
-        seen[kind] += 1
-        if seen[kind] <= NODES_OF_EACH_SHAPE:
-            kept.add(node.name)
-    return kept
+    # A feature of one node alone is usually its name.
+    owners = Counter(feature for node in cluster.nodes for feature in node.feature_set)
+    shared = {feature for feature, count in owners.items() if count > 1}
+    if len(owners) - len(shared) <= SHRINK_ABOVE:
+        shared = set(owners)
+    shapes: dict[object, list[str]] = defaultdict(list)
+    kinds: dict[object, list[str]] = defaultdict(list)
+    for node in sorted(cluster.nodes, key=lambda node: node.weight):  # Slurm takes the lightest first
+        shape = (node.shape, tuple(memberships[node.name]))
+        shapes[shape].append(node.name)
+        kinds[shape, node.feature_set & shared].append(node.name)
+    kept = {name for names in shapes.values() for name in names[:NODES_OF_EACH_SHAPE]}
+    # One of each kind before a second of any, since a feature for each rack makes many kinds.
+    further = [names[at] for at in range(NODES_OF_EACH_SHAPE) for names in kinds.values() if names[at:]]
+    ordered = _with_new_features_first([cluster.node(name) for name in further if name not in kept], owners)
+    return kept.union(ordered[:MOST_NODES_FOR_FEATURES])
+
+
+def _with_new_features_first(nodes: list[Node], owners: Counter[str]) -> list[str]:
+    """The nodes' names. Those that are the first with some feature lead, the commonest features before others."""
+    first = {feature: node for node in reversed(nodes) for feature in node.feature_set if owners[feature] > 1}
+    leading = [first[feature] for feature in sorted(first, key=lambda feature: (-owners[feature], feature))]
+    return list(dict.fromkeys(node.name for node in (*leading, *nodes)))
+
+
+def _features(cluster: Cluster) -> set[str]:
+    return {feature for node in cluster.nodes for feature in node.feature_set}
 
 
 def _require_cpus(site: Site) -> None:

@@ -183,6 +183,8 @@ def _parse_node(record: str) -> Node:
             gres=",".join(map(str, parse_gres(fields["Gres"]))),
             reserved_cpus=cpus - int(fields["CPUEfctv"]) if "CPUEfctv" in fields else spec_cpus,
             reserved_memory=int(fields.get("MemSpecLimit", 0)),
+            features=fields["AvailableFeatures"].strip().replace("(null)", ""),
+            weight=int(fields["Weight"]),
             # Older releases mark a state with a sign in place of a flag.
             state=re.sub(
                 r"[^a-z_+]", "", fields["State"].lower().replace("*", "+not_responding").replace("$", "+maint")
@@ -209,6 +211,8 @@ def _parse_partition(record: str) -> Partition:
             max_nodes=_number(fields["MaxNodes"]),
             max_cpus_per_node=_number(fields["MaxCPUsPerNode"]),
             max_minutes=_minutes(fields["MaxTime"]),
+            default_minutes=_minutes(fields["DefaultTime"]),
+            lln=fields["LLN"] == "YES",
             priority_tier=int(fields["PriorityTier"]),
             preempt_mode=_keywords(fields["PreemptMode"]),
             tres_billing_weights=_keywords(fields.get("TRESBillingWeights", "")),

@@ -17,7 +17,7 @@ from grescheck.model.site import Site
 from grescheck.sandbox.cluster import SandboxCluster
 from grescheck.sandbox.daemons import Sandbox
 from grescheck.sandbox.installation import check_choice, find_installation
-from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout
+from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout, shipped_layouts
 from grescheck.target.base import Target
 from grescheck.target.connection import Connection
 from grescheck.target.leases import Leases
@@ -37,12 +37,14 @@ class SandboxTarget(Target):
     longest_step_patience = 5
 
     layout: Site
+    is_twin: bool  # of somebody's site, so that its names mean what they mean there
     first_copy: SandboxCluster  # the one that `client` reaches
 
     def __init__(self, options: TargetOptions) -> None:
         super().__init__(options)
         check_choice(options.slurm)
         self.layout = load_layout(options.layout, options.occupancy)
+        self.is_twin = (options.layout or DEFAULT_LAYOUT) not in shipped_layouts()
         self._copies: dict[Connection, SandboxCluster] = {}
         self._sandbox: Sandbox | None = None
 
