@@ -7,6 +7,7 @@ import math
 from typing import Any, Callable
 
 from grescheck.files import COMPARISON_FORMS
+from grescheck.model.duration import parse_duration
 
 Add = Callable[..., Any]
 
@@ -28,6 +29,15 @@ def seconds(text: str) -> float:
     if not 0 < value < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
     return value
+
+
+def duration(text: str) -> str:
+    """Stays as it was typed, for the record and for messages."""
+    try:
+        parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return text.strip()
 
 
 def add_slurm_option(add: Add) -> None:

@@ -54,7 +54,7 @@ class Cause(str, Enum):
     NO_ANSWER = "no_answer"  # a command timed out
     NODES_UNAVAILABLE = "nodes_unavailable"
     NOT_SENT = "not_sent"
-    OTHER_JOBS = "other_jobs"
+    OTHER_JOBS = "other_jobs"  # they alone were in the way, so a comparison does not count it as lost coverage
     OUTAGE = "outage"
     POLICY = "policy"
     QUEUE_TIMEOUT = "queue_timeout"
@@ -85,3 +85,7 @@ class NotApplicable(GrescheckError):
     """Makes a check not applicable: the cluster lacks what the case needs."""
 
     exit_code = ExitCode.INCONCLUSIVE
+
+
+class HeldByOthers(NotApplicable):
+    """The cluster has what the case needs, but other jobs hold it."""

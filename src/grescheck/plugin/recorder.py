@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime
 import time
 from collections import defaultdict
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -18,6 +17,7 @@ from grescheck.model.gpu import SweptGpu
 from grescheck.model.node import Node
 from grescheck.plugin.rerun import Rerun
 from grescheck.results import folder
+from grescheck.results.folder import Folder
 from grescheck.results.record import FILE_NAME, NodeCoverage, Result, Run, Verdict
 from grescheck.results.text import PARTIAL_SWEEP, short_id
 from grescheck.results.verdicts import Assessor
@@ -28,10 +28,10 @@ _SAVE_EVERY = 15  # seconds; what has finished survives a KILL
 
 class Recorder:
     def __init__(
-        self, target: Target, assessor: Assessor, out: Path, selection: dict[str, str], rerun: Rerun, rounds: int
+        self, target: Target, assessor: Assessor, out: Folder, selection: dict[str, str], rerun: Rerun, rounds: int
     ) -> None:
-        self._rerun, self._rounds_wanted = rerun, rounds
-        self.folder, self._target, self._assessor = out, target, assessor
+        self._rerun, self._rounds_wanted, self._out = rerun, rounds, out
+        self.folder, self._target, self._assessor = out.path, target, assessor
         self._began = self._saved = time.monotonic()
         started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
         self.run = Run(
@@ -54,7 +54,7 @@ class Recorder:
         self._remarks: dict[str, set[str]] = defaultdict(set)  # with their nodes
         self._unsaved_logs: dict[str, str] = {}
         # Saved now, so that a folder that takes no files stops the run before its first job.
-        if error := folder.save(out, folder.files_for_programs(self.run)):
+        if error := folder.save(out.path, folder.files_for_programs(self.run)):
             raise UsageError(error)
 
     def expect(self, blanks: list[Result], swept: list[Node]) -> None:
@@ -114,12 +114,15 @@ class Recorder:
         files = {**self._unsaved_logs, **more, **self._files()}
         # run.json comes last, so that it never has exit code 0 beside a file that is missing.
         last = {FILE_NAME: files.pop(FILE_NAME)}
-        self.write_error = folder.save(self.folder, files) or folder.save(self.folder, last)
+        self.write_error = (
+            folder.save(self.folder, files) or folder.save_metrics(self._out, run) or folder.save(self.folder, last)
+        )
         if self.write_error:
             run.exit_code_if_saved = run.exit_code
             run.exit_code = exit_code_after_saving(run.exit_code, self.write_error)
             run.notes.append(self.write_error)
             folder.save(self.folder, self._files())  # those that were written tell another exit code
+            folder.save_metrics(self._out, run)
 
     def conclude(self, status: int) -> None:
         """`status` is pytest's own exit code."""
@@ -136,6 +139,8 @@ class Recorder:
         executed = any(each.verdict in (Verdict.PASS, Verdict.KNOWN) and each.jobs for each in run.results) or (
             counts[Verdict.PASS] and not counts[Verdict.NOT_APPLICABLE]
         )
+        if run.audit:
+            executed = run.audit.is_enough
         if status not in (ExitCode.OK, ExitCode.FAILED):
             run.exit_code = status
         elif counts[Verdict.FAIL] or status == ExitCode.FAILED:

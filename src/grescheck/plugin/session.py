@@ -65,7 +65,7 @@ class Session:
             out = self._folder_lock.enter_context(folder.claimed(option.out, self.directory, folder.RUN_FILES))
             chosen, notice = selection.description(self.config), out.notice
             self.rerun.begin()
-            self.recorder = Recorder(self.target, self.assessor, out.path, chosen, self.rerun, option.repeat)
+            self.recorder = Recorder(self.target, self.assessor, out, chosen, self.rerun, option.repeat)
         # Without a layout, only the cluster can name its nodes. Slurm then answers while pytest collects.
         if not (self.target.layout or option.collectonly) and self._open() and self.recorder:
             self._aftermath = futures.ThreadPoolExecutor(1).submit(Aftermath, self.target)

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grescheck.errors import UsageError
-from grescheck.files import write_atomically
+from grescheck.files import read_text, write_atomically
 from grescheck.results import gpu_csv, record
+from grescheck.results.audit_record import FINDINGS_FILE
 from grescheck.results.junit import junit
 
 DEFAULT_PARENT = "grescheck-results"
@@ -23,16 +24,19 @@ RUN_FILES = (
     "junit.xml",
     "report.html",
     gpu_csv.FILE_NAME,
+    FINDINGS_FILE,
     "comparison.txt",
     "comparison.html",
     "payload/*-gpu*.log",
 )
+METRICS_FILE = "metrics.prom"  # it is never set aside, so that node_exporter always finds one
 LOG_FILE = "output.log"  # of a run that is part of an upgrade or a matrix
 
 
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    home: Path  # --out or grescheck-results/, which is the same for every run and holds the earlier ones
     notice: str = ""  # for the user: what was done about another run's results
 
 
@@ -44,13 +48,13 @@ def claimed(out: str | None, base: Path, patterns: Iterable[str]) -> Iterator[Fo
         try:
             path.mkdir(parents=True, exist_ok=True)
             if not out:
-                folder = Folder(_new_folder(path, "", now))
+                folder = Folder(_new_folder(path, "", now), path)
             elif held.enter_context(locked(path / ".lock", wait=False)):
                 aside = _set_earlier_aside(path, patterns)
-                folder = Folder(path, f"the earlier results in {path} have moved to {aside}" if aside else "")
+                folder = Folder(path, path, f"the earlier results in {path} have moved to {aside}" if aside else "")
             else:
                 own = _new_folder(path, "meanwhile-", now)
-                folder = Folder(own, f"another run is writing to {path}, so these results go to {own}")
+                folder = Folder(own, path, f"another run is writing to {path}, so these results go to {own}")
         except OSError as error:
             raise UsageError(
                 f"cannot make the results folder {path}, or write in it: {error.strerror}; choose another with --out"
@@ -91,6 +95,24 @@ def save(folder: Path, files: Mapping[str, str | bytes]) -> str:
         except OSError as error:
             errors.append(f"cannot write {folder / name}: {error.strerror}")
     return errors[0] if errors else ""
+
+
+def save_metrics(out: Folder, run: record.Run) -> str:
+    """In the run's folder, and at a path that does not change. Returns the first error, or an empty string."""
+    from grescheck.results import metrics  # the Prometheus client is slow to import
+
+    file = out.home / METRICS_FILE
+    error = "" if out.path == out.home else save(out.path, {METRICS_FILE: metrics.exposition(run)})
+    try:
+        with locked(out.home / ".metrics.lock", wait=True):
+            earlier = ""
+            with contextlib.suppress(UsageError):  # there is none, or it is not ours
+                earlier = read_text(file)
+            # A link into the collector's folder stays a link.
+            write_atomically(Path(os.path.realpath(file)), metrics.exposition(run, earlier))
+    except OSError as problem:
+        return error or f"cannot write {file}: {problem.strerror}"
+    return error
 
 
 def record_file(run: record.Run) -> dict[str, str | bytes]:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import gzip
+import re
+import zlib
 from collections import Counter
+from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
-from typing import Optional, Union
+from typing import Optional, TypeVar, Union
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
@@ -14,6 +18,7 @@ from grescheck.errors import ExitCode, UsageError
 from grescheck.model.cluster import Cluster
 from grescheck.model.gpu import Gpu, SweptGpu
 from grescheck.model.occupancy import Holder
+from grescheck.results.audit_record import AuditRecord
 from grescheck.results.granted import Granted
 from grescheck.rules.identity import Fate
 
@@ -24,6 +29,9 @@ MAX_BYTES = 512 * 2**20
 # The ids of the checks that are about particular nodes begin with these.
 INVENTORY_FILE, SWEEP_FILE = "slurm_tests/test_inventory.py", "slurm_tests/test_sweep.py"
 AFTERMATH_ID = "aftermath::nodes_are_left_as_they_were"  # the one result that is no check of pytest's
+_OUR_BEGINNING = f'{{\n "kind": "{KIND}",\n "format": {FORMAT},'.encode()
+
+Shape = TypeVar("Shape")
 
 
 class Verdict(str, Enum):
@@ -77,11 +85,18 @@ class Result(Struct, frozen=True, omit_defaults=True, kw_only=True):
     promise: str = ""
     source: str = ""
     reason: str = ""
-    cause: str = ""  # why it is inconclusive, for programs
+    cause: str = ""  # why it is inconclusive, for programs; `other_jobs` also goes with "not applicable"
     findings: tuple[Finding, ...] = ()
     jobs: tuple[JobRecord, ...] = ()
     is_our_error: bool = False
     flaky: tuple[Verdict, ...] = ()  # every verdict of a repeated check, where they differ
+
+
+class EarlierProof(Struct, frozen=True, kw_only=True):
+    """With --proven-within: a GPU that other jobs hold now, as an earlier run proved it."""
+
+    started: str  # that run
+    gpu: SweptGpu
 
 
 class NodeCoverage(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -91,10 +106,15 @@ class NodeCoverage(Struct, frozen=True, omit_defaults=True, kw_only=True):
     failed: tuple[int, ...] = ()
     note: str = ""
     details: tuple[SweptGpu, ...] = ()  # each GPU that the sweep allocated, by index
+    earlier: tuple[EarlierProof, ...] = ()  # never among `proven`, or a proof would be renewed without a test
+
+    @property
+    def proven_count(self) -> int:
+        return len(self.proven) + len(self.earlier)
 
     @property
     def is_complete(self) -> bool:
-        return len(self.proven) == self.gpus
+        return self.proven_count == self.gpus
 
 
 class GpuChange(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -124,12 +144,22 @@ class Run(Struct, kw_only=True):
     excuses: list[Excuse] = field(default_factory=list)
     coverage: list[NodeCoverage] = field(default_factory=list)
     sweep_is_partial: Union[bool, UnsetType] = UNSET
+    payload_digest: Union[str, UnsetType] = UNSET  # tells one --payload from another; the command may hold a secret
+    audit: Union[AuditRecord, UnsetType] = UNSET  # only of `grescheck audit`
     gpu_changes: Union[list[GpuChange], UnsetType] = UNSET  # against --baseline
     still_owed: Union[int, UnsetType] = UNSET  # what earlier runs left open, and this run with --lf did not settle
     exit_code_if_saved: Union[int, UnsetType] = UNSET  # set only if some of the run's files could not be written
 
     def counts(self) -> Counter[Verdict]:
         return Counter(result.verdict for result in self.results)
+
+
+def kind_of(selection: Mapping[str, str]) -> str:
+    """`audit`, `sweep` for a run that selects only that, or else `checks`."""
+    if "audit" in selection:
+        return "audit"
+    chosen = (selection.get(name, "").strip() for name in ("-m", "-k", "paths"))
+    return "sweep" if any(re.fullmatch(r"sweep|\S*\btest_sweep\.py\S*", each) for each in chosen) else "checks"
 
 
 def encode(run: Run) -> bytes:
@@ -139,21 +169,26 @@ def encode(run: Run) -> bytes:
 
 def load(path: Path) -> Run:
     """From a results folder, or its run.json."""
-    file = path / FILE_NAME if path.is_dir() else path
+    return load_as(Run, path / FILE_NAME if path.is_dir() else path)
+
+
+def load_as(shape: type[Shape], file: Path) -> Shape:
+    """`shape` may have fewer fields than Run, which is quicker."""
     try:
-        with file.open("rb") as opened:
+        with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as opened:
             data = opened.read(MAX_BYTES + 1).removeprefix(b"\xef\xbb\xbf")
-    except OSError as error:
-        raise UsageError(f"{file}: {error.strerror}") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"{file}: {getattr(error, 'strerror', None) or error}") from error
     if len(data) > MAX_BYTES:
         raise UsageError(f"{file}: larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
-        header = msgspec.json.decode(data, type=_Header)
+        # Parsing a large record twice takes twice as long, and ours begin alike.
+        header = _Header(KIND, FORMAT) if data.startswith(_OUR_BEGINNING) else msgspec.json.decode(data, type=_Header)
         if header.kind != KIND:
             raise UsageError(f"{file}: not a grescheck run record")
         if header.format > FORMAT:
             raise UsageError(f"{file}: format {header.format} is from a newer grescheck; this one reads up to {FORMAT}")
-        return msgspec.json.decode(data, type=Run)
+        return msgspec.json.decode(data, type=shape)
     except msgspec.ValidationError as error:
         raise UsageError(f"{file}: not a grescheck run record, or a damaged one: {error}") from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
