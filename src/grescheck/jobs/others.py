@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from grescheck.errors import Cause, GrescheckError, NoEvidence
+from grescheck.jobs.tracker import Tracker
 from grescheck.model import hostlist
 from grescheck.model.node import Node
 from grescheck.model.scope import Scope
@@ -31,6 +32,10 @@ def is_in_use(node: Node) -> bool:
     return bool(node.used_cpus or node.used_gres)
 
 
+def _out_of_service(nodes: Iterable[Node]) -> set[str]:
+    return {node.name for node in nodes if not node.in_service}
+
+
 class Others:
     """Knows whether other jobs have used a partition during this run. Where none has, they explain nothing."""
 
@@ -39,20 +44,25 @@ class Others:
         self._used = {node.name for node in scope.cluster.nodes if is_in_use(node)}
         self._last_timeout_was_theirs = False
 
-    def explain(self, error: NoEvidence, partition: str | None, ours: Collection[str], connection: Connection) -> bool:
-        """`ours` are the nodes on which this run's own jobs are."""
+    def explain(self, error: NoEvidence, last: Tracker | None, ours: Collection[str], connection: Connection) -> bool:
+        """`last` follows the check's last job, and `ours` are the nodes on which this run's own jobs are."""
         if error.cause is Cause.QUEUE_TIMEOUT and not error.said:  # never sent, after many timeouts in a row
             return self._last_timeout_was_theirs
-        is_theirs = self._could_be_theirs(error) and self._are_there(partition, ours, connection)
+        partition = last.submission.requests[0].partition if last else None
+        is_theirs = self._could_be_theirs(error, last, connection) and self._are_there(partition, ours, connection)
         if error.cause is Cause.QUEUE_TIMEOUT:
             self._last_timeout_was_theirs = is_theirs
         return is_theirs
 
-    def _could_be_theirs(self, error: NoEvidence) -> bool:
+    def _could_be_theirs(self, error: NoEvidence, last: Tracker | None, connection: Connection) -> bool:
         if error.cause is Cause.QUEUE_TIMEOUT:
             return waits_its_turn(error.said)
         if error.cause is Cause.JOB_LOST:
             return bool(self._scope.cluster.settings.preempt_type and _PREEMPTED.search(str(error)))
+        if error.cause is Cause.NODES_UNAVAILABLE and last and waits_its_turn(last.progress.waiting_for):
+            # Slurm also names drained nodes to a job that the others could hold. Planning has allowed for those.
+            with contextlib.suppress(GrescheckError):
+                return _out_of_service(connection.nodes_now(10)) <= _out_of_service(self._scope.cluster.nodes)
         return error.cause is Cause.JOB_TABLE_FULL
 
     def _are_there(self, partition: str | None, ours: Collection[str], connection: Connection) -> bool:
