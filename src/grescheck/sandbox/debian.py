@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import platformdirs
-
 from grescheck.errors import UsageError
 from grescheck.model.release import Release
+from grescheck.sandbox.cache import cache_folder, filled, progress
 
 SUITES = {"20.11": "bullseye", "22.05": "bookworm", "24.11": "trixie", "26.05": "forky"}
 
@@ -24,12 +21,8 @@ _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _NO_HOOKS = "".join(f"#clear APT::Update::{hook};\n" for hook in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"))
 _WHAT_TO_INSTALL = (
     "Install Slurm's daemons, its client commands and munge (slurmctld, slurmd, srun, munged), "
-    "or name a build with --slurm PREFIX."
+    "or name a build or a folder of packages with --slurm."
 )
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("GRESCHECK_CACHE") or platformdirs.user_cache_path("grescheck")).absolute()
 
 
 def host_release() -> str:
@@ -43,62 +36,31 @@ def host_release() -> str:
 
 def unpacked(name: str, suite: str, packages: Sequence[str], slurm_release: str | None = None) -> Path:
     """The cached root that holds these packages and all that they need, fetched first if need be."""
-    root = cache_folder() / f"{name}-{os.uname().machine}"
-    # Programs are tied to the root's path, so a cache that was moved counts as missing. The stamp is written last.
-    stamp, description = root / "complete", f"{root}\n{' '.join(packages)}\n"
 
-    def is_complete() -> bool:
-        return stamp.is_file() and stamp.read_text() == description
-
-    if is_complete():
-        return root
-    if re.search(r"[:;$]", str(root)):
-        raise UsageError(f"programs cannot run from {root}: set GRESCHECK_CACHE to a path without ':', ';' or '$'")
-    try:
-        root.parent.mkdir(parents=True, exist_ok=True)
-        with (root.parent / f"{root.name}.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                _progress(f"{name}: waiting for another run that is fetching it")
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            if not is_complete():
-                _fetch(name, suite, packages, slurm_release, root)
-                stamp.write_text(description)
-    except OSError as error:
-        raise UsageError(f"cannot fill the cache {root.parent}: {error}; set GRESCHECK_CACHE to move it") from error
-    return root
-
-
-def _fetch(name: str, suite: str, packages: Sequence[str], slurm_release: str | None, root: Path) -> None:
-    if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
-        raise UsageError(f"cannot fetch {name}: this machine has no apt-get. {_WHAT_TO_INSTALL}")
-    shutil.rmtree(root, ignore_errors=True)
-    apt = root / "apt"
-    try:
-        options = _private_apt(apt, suite)
-        _progress(f"{name}: reading the package list of Debian {suite} (once; kept in {root.parent})")
-        _run(
-            f"Debian {suite} cannot be read, or is gone from the mirror",
-            "apt-get",
-            *options,
-            "update",
-            "--error-on=any",
-        )
-        if slurm_release:
-            _check_release(options, suite, slurm_release)
-        _progress(f"{name}: downloading")
-        download = ("install", "--yes", "--download-only", "--no-install-recommends", *packages, "patchelf")
-        _run(f"cannot download {name}", "apt-get", *options, *download)
-        archives = sorted((apt / "cache/archives").glob("*.deb"))
-        _progress(f"{name}: unpacking {len(archives)} packages")
+    def fill(root: Path) -> None:
+        archives = download(name, suite, [*packages, "patchelf"], root / "apt", slurm_release)
+        progress(f"{name}: unpacking {len(archives)} packages")
         for archive in archives:
             _run(f"cannot unpack {archive.name}", "dpkg-deb", "--extract", str(archive), str(root))
         _tie_to_own_libraries(root)
-    except BaseException:
-        shutil.rmtree(root, ignore_errors=True)
-        raise
-    shutil.rmtree(apt)
+        shutil.rmtree(root / "apt")
+
+    return filled(name, " ".join(packages), fill)
+
+
+def download(name: str, suite: str, packages: Sequence[str], apt: Path, slurm_release: str | None = None) -> list[Path]:
+    """These packages and all that they need, as files under the new folder `apt`."""
+    if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
+        raise UsageError(f"cannot fetch {name}: this machine has no apt-get. {_WHAT_TO_INSTALL}")
+    options = _private_apt(apt, suite)
+    progress(f"{name}: reading the package list of Debian {suite} (once; kept in {cache_folder()})")
+    _run(f"Debian {suite} cannot be read, or is gone from the mirror", "apt-get", *options, "update", "--error-on=any")
+    if slurm_release:
+        _check_release(options, suite, slurm_release)
+    progress(f"{name}: downloading")
+    install = ("install", "--yes", "--download-only", "--no-install-recommends", *packages)
+    _run(f"cannot download {name}", "apt-get", *options, *install)
+    return sorted((apt / "cache/archives").glob("*.deb"))
 
 
 def _private_apt(folder: Path, suite: str) -> list[str]:
@@ -193,7 +155,3 @@ def _run(problem: str, *command: str) -> str:
     if done.returncode:
         raise UsageError(f"{problem}:\n{done.stderr.strip()}\n{_WHAT_TO_INSTALL}")
     return done.stdout
-
-
-def _progress(message: str) -> None:
-    print(f"grescheck: {message}", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""Finds the Slurm that a sandbox runs: the host's, a site's own build, or one of Debian's."""
+"""Finds the Slurm that a sandbox runs: the host's, a site's own build or packages, or one of Debian's."""
 
 from __future__ import annotations
 
@@ -37,7 +37,8 @@ def check_choice(choice: str | None) -> None:
     if choice is None or choice in debian.SUITES or Path(choice).is_dir():
         return
     kind = "is not a release that Debian has" if re.fullmatch(r"[\d.]+", choice) else "is not a folder"
-    raise UsageError(f"--slurm {choice} {kind}; choose {', '.join(debian.SUITES)}, or the prefix of your own build")
+    own = "the prefix of your own build, or the folder that holds your packages"
+    raise UsageError(f"--slurm {choice} {kind}; choose {', '.join(debian.SUITES)}, {own}")
 
 
 def find_installation(choice: str | None, with_accounting: bool = False) -> Installation:
@@ -45,16 +46,24 @@ def find_installation(choice: str | None, with_accounting: bool = False) -> Inst
     check_choice(choice)
     if choice in debian.SUITES:
         return _from_debian(choice)
-    folders = [Path(choice).absolute() / name for name in ("bin", "sbin")] if choice else _host_folders()
-    programs = _programs_in(folders)
     needed = (*_NEEDED, *_FOR_ACCOUNTING) if with_accounting else _NEEDED
+    folders = [Path(choice).absolute() / name for name in ("bin", "sbin")] if choice else _host_folders()
+    programs, plugins = _programs_in(folders), None
+    if choice and not ("slurmd" in programs and _runs_where_it_is(Path(choice), programs["slurmd"])):
+        from grescheck.sandbox import packages  # whose libraries are slow to load
+
+        try:
+            root = packages.prepared(Path(choice).absolute(), (*_NEEDED, *_OPTIONAL), needed)
+        except UsageError as error:
+            raise UsageError(f"--slurm {choice}: {error}") from error
+        programs, plugins = _programs_in([root / "bin"]), root / "plugins"
     if missing := [name for name in needed if name not in programs]:
         if choice:
             raise UsageError(f"--slurm {choice}: its bin/ and sbin/ lack {', '.join(missing)}")
         return _from_debian(debian.host_release())
     if "munged" not in programs:
         programs["munged"] = host_or_debian_program("munged", "munge")
-    return Installation(programs, _version(programs))
+    return Installation(programs, _version(programs), plugins)
 
 
 def host_or_debian_program(name: str, package: str) -> Path:
@@ -67,6 +76,20 @@ def _from_debian(release: str) -> Installation:
     root = debian.unpacked(f"slurm-{release}", debian.SUITES[release], _PACKAGES, release)
     programs = _programs_in([root / "usr/bin", root / "usr/sbin"])
     return Installation(programs, _version(programs), next(root.glob("usr/lib/*/slurm-wlm")), multiple_slurmd=True)
+
+
+def _runs_where_it_is(prefix: Path, slurmd: Path) -> bool:
+    """A build that was unpacked or moved would load the plugins of whichever Slurm is where it was built for."""
+    found = [*prefix.glob("lib*/slurm*/select_cons_tres.so"), *prefix.glob("lib*/*/slurm*/select_cons_tres.so")]
+    if not found:  # it was built to keep them elsewhere
+        return True
+    try:
+        code = next(found[0].parent.glob("libslurmfull.so"), slurmd).read_bytes()
+        is_a_wrapper = slurmd.read_bytes().startswith(b"#!")
+    except OSError:  # a program need not be readable to run
+        return True
+    built_for = {os.path.realpath(path) for path in re.findall(rb"/[^\0]*/slurm[\w-]*(?=\0)", code)}
+    return is_a_wrapper or any(bytes(file.parent.resolve()) in built_for for file in found)
 
 
 def _host_folders() -> list[Path]:
