@@ -19,7 +19,7 @@ def suite_folder() -> Path:
     return installed if (installed / "slurm_tests").is_dir() else package.parent.parent
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES, errors: str = "strict") -> str:
     """A text file as people save it: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
     try:
         with path.open("rb") as file:
@@ -30,7 +30,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise UsageError(f"{path}: larger than the limit of {limit // 2**20} MiB")
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding, errors)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from error

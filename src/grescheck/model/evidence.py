@@ -61,6 +61,7 @@ class Allocation:
     job_gres: tuple[Gres, ...] = ()  # JOB_GRES: those of all its nodes together, which an ended job still shows
     former_nodes: tuple[NodeGrant, ...] = ()  # once it has ended, the CPUs and memory that it had on each node
     cpus_per_gpu: int = 0  # CpusPerTres, if it has that
+    time_limit: str = ""  # TimeLimit, as it was printed
     raw: str = ""  # the lines of the record that bear on allocation
 
     @property
