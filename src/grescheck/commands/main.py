@@ -105,8 +105,8 @@ def _parser() -> argparse.ArgumentParser:
         "rehearse an upgrade in the sandbox",
         f"-k and -m narrow the checks, and --checks adds your own. {_EXIT_CODES}",
     )
-    add("--from", dest="old", required=True, metavar="RELEASE|PREFIX", help="the Slurm that runs today")
-    add("--to", dest="new", required=True, metavar="RELEASE|PREFIX", help="the Slurm to move to")
+    add("--from", dest="old", required=True, metavar="RELEASE|FOLDER", help="the Slurm that runs today")
+    add("--to", dest="new", required=True, metavar="RELEASE|FOLDER", help="the Slurm to move to")
     add("--layout", metavar="NAME|FILE", help="a shipped layout, or the site file or slurm.conf to build a twin of")
     arguments.add_rehearsal_options(add)
 
