@@ -25,6 +25,7 @@ from grescheck.target.connection import Connection
 # The reasons that Slurm gives when a job takes a node out. On a shared cluster any other may be an administrator's.
 _SET_BY_A_JOB = re.compile("prolog|epilog|Kill task failed|batch job|launch|Duplicate jobid|SpoolDir", re.IGNORECASE)
 _TRIES = 3
+_KEPT_CHANGING, _NOT_OURS = "its jobs kept changing while we read it", "not ours, ran there too"
 _FAILED_BY_ITSELF = re.compile("Not responding|rebooted")
 
 
@@ -62,6 +63,7 @@ class Aftermath:
         work = Work(violations=[found.violations[key] for key in sorted(found.violations)])
         work.doubt = lambda: pool.interference.restart_between(0, time.time())
         doubts = "; ".join(sorted(found.doubts))
+        work.kept_out = bool(doubts) and all(each.endswith((_KEPT_CHANGING, _NOT_OURS)) for each in found.doubts)
         if found.claims:
             work.error = BrokenClaims([found.claims[key] for key in sorted(found.claims)], untested=doubts)
         elif doubts:
@@ -91,9 +93,9 @@ class Aftermath:
             elif bookkeeping.is_among(violation, (*self._before.confirmed, *self._before.unconfirmed)):
                 found.notes.add(f"already before this run, {fault}")
             elif not bookkeeping.is_among(violation, now.confirmed):
-                found.doubts.add(f"{fault}; its jobs kept changing while we read it")
+                found.doubts.add(f"{fault}; {_KEPT_CHANGING}")
             elif others := pool.interference.other_jobs_on([node], self._before.snapshot, now.snapshot, connection):
-                found.doubts.add(f"{fault}; job {min(others)}, not ours, ran there too")
+                found.doubts.add(f"{fault}; job {min(others)}, {_NOT_OURS}")
             else:
                 found.violations.setdefault((node, violation.claim.code), violation)
         if partly_known := [name for name in pool.nodes_used if not now.snapshot.knows_all_jobs_on(name)]:

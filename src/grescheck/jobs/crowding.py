@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from grescheck.errors import NotApplicable
+from grescheck.errors import HeldByOthers
 from grescheck.model.cluster import Cluster
 from grescheck.model.node import Node
 from grescheck.model.request import Request
@@ -37,13 +37,13 @@ def require_idle_room(requests: Sequence[Request], cluster: Cluster, nodes: Sequ
         _require_to_fit(requests, cluster, nodes)
     on_idle_nodes = admit(requests, replace(cluster, nodes=_idle(nodes)))
     if requests[0].array or on_idle_nodes.decision is not Decision.MUST_RUN:
-        raise NotApplicable("it waits behind other jobs, and the idle nodes alone need not hold it")
+        raise HeldByOthers("it waits behind other jobs, and the idle nodes alone need not hold it")
 
 
 def _require_to_fit(requests: Sequence[Request], cluster: Cluster, nodes: Sequence[Node]) -> None:
     now = admit(requests, replace(cluster, nodes=tuple(node.what_is_free() for node in nodes)))
     if now.decision is Decision.MUST_BE_REFUSED or now == COMPONENTS_MAY_NEVER_START != admit(requests, cluster):
-        raise NotApplicable(HELD_BY_OTHERS)
+        raise HeldByOthers(HELD_BY_OTHERS)
 
 
 def _idle(nodes: Sequence[Node]) -> tuple[Node, ...]:

@@ -60,10 +60,10 @@ class Patience:
         """Raises if earlier timeouts show that the job would only wait. `now` is a reading since the stall."""
         if (now or self._gave_up_on_busy_nodes) and needs_busy_resources(submission, self._scope, now):
             why = "other jobs hold what it needs, and a job has already waited for all of --queue-timeout"
-            raise NoEvidence(f"not sent: {why}", Cause.NOT_SENT)
+            raise NoEvidence(f"not sent: {why}", Cause.OTHER_JOBS)
         if self._timeouts_in_a_row >= self._most_in_a_row and not _must_be_refused(submission, self._scope):
             raise NoEvidence(
-                f"not sent: the last {self._most_in_a_row} jobs all timed out in the queue", Cause.NOT_SENT
+                f"not sent: the last {self._most_in_a_row} jobs all timed out in the queue", Cause.QUEUE_TIMEOUT
             )
 
     def note_timeout(self, submission: Submission, now: float, ours_are_running: bool) -> None:

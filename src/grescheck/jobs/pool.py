@@ -20,6 +20,7 @@ from grescheck.jobs.interference import Interference
 from grescheck.jobs.job_table import JobTable, records_of
 from grescheck.jobs.lifecycle import JobSetup, Phase
 from grescheck.jobs.neighbours import Neighbours
+from grescheck.jobs.others import Others
 from grescheck.jobs.pacing import BEHIND_OUR_OTHER_JOBS, Pacer, waits_for_backfill
 from grescheck.jobs.patience import Patience, needs_busy_resources
 from grescheck.jobs.run_lock import RunLock
@@ -60,6 +61,7 @@ class Pool:
         self._under_way: set[Scenario] = set()
         self._controls = ControlJobs(self.scope, lambda connection, plain: self._tracker(connection, False, plain))
         self._patience = Patience(self.scope, target.queue_timeout, target.max_jobs)
+        self._others = Others(self.scope)
         self._job_table = JobTable(
             self.scope.restrictions,
             target.sees_all_jobs,
@@ -173,6 +175,10 @@ class Pool:
         except NoEvidence as error:
             if error.cause is Cause.JOB_TABLE_FULL and error.said:
                 self._job_table.note_full()
+            if self.target.is_shared:
+                ours = {name for tracker in self._started_jobs() for name in tracker.nodes}
+                last = scenario.trackers[-1] if scenario.trackers else None
+                scenario.work.kept_out |= self._others.explain(error, last, ours, scenario.connection)
             raise
         finally:
             self._under_way.discard(scenario)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Callable, Optional
 
 from grescheck.jobs.scenario import Scenario
 from grescheck.jobs.tracker import Tracker
@@ -17,6 +18,8 @@ from grescheck.slurm import messages
 _MOST_SECONDS = 70
 _LOOKS_TO_BE_SURE = 3
 
+GivesUp = Optional[Callable[[Job], bool]]  # is asked about a pending job at each look
+
 
 @dataclass
 class Together:
@@ -24,7 +27,9 @@ class Together:
     reason: str = ""  # why one stayed pending
 
 
-def run_together(scenario: Scenario, submissions: Sequence[Submission], node: str, first_must_run: bool) -> Together:
+def run_together(
+    scenario: Scenario, submissions: Sequence[Submission], node: str, first_must_run: bool, gives_up: GivesUp = None
+) -> Together:
     """Gives up on a job that waiting will not start. With `first_must_run`, that one waits as any job does."""
     scenario.hold_slots(len(submissions))
     trackers: list[Tracker] = []
@@ -34,10 +39,10 @@ def run_together(scenario: Scenario, submissions: Sequence[Submission], node: st
         until = time.monotonic() + min(_MOST_SECONDS, scenario.target.queue_timeout)
         for tracker in trackers:
             if first_must_run and tracker is trackers[0]:
-                job = _patiently(scenario, tracker)
+                job = _patiently(scenario, tracker, gives_up)
                 until = time.monotonic() + min(_MOST_SECONDS, scenario.target.queue_timeout)
             else:
-                job = _briefly(scenario, tracker, node, 0 if result.reason else until)
+                job = _briefly(scenario, tracker, node, 0 if result.reason else until, gives_up)
             if job.evidence.outcome is Outcome.WAITING:
                 result.reason = result.reason or job.allocation.reason
                 scenario.drop(tracker)
@@ -50,28 +55,29 @@ def run_together(scenario: Scenario, submissions: Sequence[Submission], node: st
             scenario.drop(tracker)
 
 
-def _patiently(scenario: Scenario, tracker: Tracker) -> Job:
+def _patiently(scenario: Scenario, tracker: Tracker, gives_up: GivesUp) -> Job:
     """A limit on what one user has at once keeps a job that is larger pending for ever."""
-    if scenario.scope.cluster.settings.accounting:
+    if gives_up or scenario.scope.cluster.settings.accounting:
         looks, until = 0, time.monotonic() + scenario.target.queue_timeout
         while time.monotonic() < until:
             job = tracker.wait(until_pending=True, alone=False)
-            if job.evidence.outcome is not Outcome.WAITING:
+            if job.evidence.outcome is not Outcome.WAITING or (gives_up and gives_up(job)):
                 return job
-            if not messages.GPU_LIMIT.search(job.allocation.reason):
+            is_limited = messages.GPU_LIMIT.search(job.allocation.reason)
+            if not (is_limited or gives_up):
                 break
-            looks = 0 if scenario.others_of_ours_run() else looks + 1
+            looks = looks + 1 if is_limited and not scenario.others_of_ours_run() else 0
             if looks > _LOOKS_TO_BE_SURE:
                 return job
             scenario.connection.pause(scenario.target.look_interval)
     return tracker.wait(alone=False)
 
 
-def _briefly(scenario: Scenario, tracker: Tracker, node: str, until: float) -> Job:
+def _briefly(scenario: Scenario, tracker: Tracker, node: str, until: float, gives_up: GivesUp) -> Job:
     looks = 0
     while (job := tracker.wait(until_pending=True, alone=False)).evidence.outcome is Outcome.WAITING:
         looks = looks + 1 if _nothing_will_change(scenario, job, node) else 0
-        if looks > _LOOKS_TO_BE_SURE or time.monotonic() > until:
+        if looks > _LOOKS_TO_BE_SURE or time.monotonic() > until or (gives_up and gives_up(job)):
             break
         scenario.connection.pause(scenario.target.look_interval)
     return job

@@ -21,5 +21,6 @@ class Work:
     gpus_failed: list[int] = field(default_factory=list)
     gpus: list[SweptGpu] = field(default_factory=list)  # all that it booked there
     remarks: list[str] = field(default_factory=list)  # on that node, for the summary
+    kept_out: bool = False  # whether other people's jobs are all that left it without evidence
     passes_without: Callable[[list[Violation]], bool] = lambda _: False  # whether only these made its assertion fail
     doubt: Callable[[], NoEvidence | None] = lambda: None  # finds an outside cause for a failure, such as a restart

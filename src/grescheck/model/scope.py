@@ -7,7 +7,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Callable
 
-from grescheck.errors import NotApplicable, UsageError
+from msgspec.structs import replace
+
+from grescheck.errors import HeldByOthers, NotApplicable, UsageError
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Partition
 from grescheck.model.gres import count_of
@@ -112,7 +114,9 @@ class Scope:
             found.sort(key=self._rank_by_type)
         if len(found) < count:
             how_many = "no node" if count == 1 else f"fewer than {count} nodes"
-            raise NotApplicable(f"partition {self.partition.name} has {how_many} in service with {what}")
+            emptied = (replace(node, used_gres="", used_cpus=0, used_memory=0) for node in self.nodes)
+            error = HeldByOthers if len(list(filter(test, emptied))) >= count else NotApplicable
+            raise error(f"partition {self.partition.name} has {how_many} in service with {what}")
         return found[:count]
 
     def node_with(self, what: str, test: Callable[[Node], object]) -> Node:
