@@ -262,11 +262,12 @@ def test_a_folder_of_too_many_files_is_refused(tree, monkeypatch):
 
 
 @pytest.mark.exhaustive
-def test_an_upgrade_and_a_matrix_between_folders_of_packages(rpms, tmp_path):
-    new = download("trixie", tmp_path / "apt")["slurmd"].parent
+def test_an_upgrade_and_a_matrix_between_folders_of_packages(tmp_path):
+    old, new = (download(suite, tmp_path / suite)["slurmd"].parent for suite in ("trixie", "forky"))
+    old, new = old.rename(tmp_path / "old debs"), new.rename(tmp_path / "new debs")
     layout = ROOT / "fixtures/clusters/untyped.toml"
-    done = grescheck("upgrade", f"--from={rpms}", f"--to={new}", f"--layout={layout}", *SMALL, cwd=tmp_path)
+    done = grescheck("upgrade", f"--from={old}", f"--to={new}", f"--layout={layout}", *SMALL, cwd=tmp_path)
     assert "Upgrade in place: pass" in done.expect(0).output
-    folders = [str(folder.relative_to(tmp_path)) for folder in (rpms, new)]
+    folders = [old.name, new.name]
     (tmp_path / "matrix.toml").write_text(f'releases = {folders}\n[[selections]]\nname = "s"\nkeyword = "{SMALL[1]}"\n')
     assert "2 of 2 sandbox cells passed" in grescheck("matrix", "matrix.toml", cwd=tmp_path).expect(0).output

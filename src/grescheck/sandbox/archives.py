@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, Callable, NamedTuple
 
-import rpmfile  # type: ignore[import-untyped]
-import unix_ar  # type: ignore[import-untyped]
+import rpmfile
+import unix_ar
 import zstandard
 
 from grescheck.errors import UsageError
