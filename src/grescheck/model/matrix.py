@@ -43,7 +43,8 @@ class Cell:
     @property
     def name(self) -> str:
         """Also its folder's."""
-        parts = (self.release.rstrip("/").rpartition("/")[2], self.layout.rpartition("/")[2].removesuffix(".toml"))
+        layout = self.layout.removesuffix("/slurm.conf").removesuffix(".toml")
+        parts = [path.rstrip("/").rpartition("/")[2] for path in (self.release, layout)]
         return re.sub(r"[^\w.+-]", "_", "-".join([*parts, *filter(None, [self.occupancy]), self.selection.name]))
 
 

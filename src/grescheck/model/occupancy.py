@@ -107,9 +107,10 @@ def folded(holders: Iterable[Holder]) -> Occupancy:
 def partition_for_holders(cluster: Cluster, node_name: str) -> Optional[Partition]:
     """Of the node's partitions that are up, the one that leaves a job most freedom."""
 
-    def obstacles(partition: Partition) -> tuple[bool, ...]:
+    def obstacles(partition: Partition) -> tuple[int, ...]:
         return (
             partition.over_subscribe == "exclusive",
+            -partition.priority_tier if cluster.settings.preempt_type else 0,  # or a job could end the holder
             bool(partition.max_cpus_per_node or partition.max_mem_per_cpu or partition.max_mem_per_node),
             partition.min_nodes > 1,
             not partition.default,

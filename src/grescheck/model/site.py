@@ -117,7 +117,13 @@ class Site(Cluster, frozen=True, omit_defaults=True, kw_only=True, dict=True):
     occupancy: tuple[Holder, ...] = ()  # what other jobs hold in a sandbox; a real cluster ignores it
     sandbox: SandboxOptions = SandboxOptions()
     not_mirrored: tuple[str, ...] = ()  # what the cluster has that bears on allocation and that no key describes
+    left_out_nodes: NodeList = ""  # those that the site has, and that its twin lacks because it has shrunk
     gpus: tuple[DeclaredGpu, ...] = ()  # which physical GPUs the nodes have; a layout ignores them
+
+    @property
+    def lacks_accounts(self) -> bool:
+        """Whether the site has a database, whose accounts, QOS and limits a twin has only in part or not at all."""
+        return self.settings.accounting
 
     @functools.cached_property
     def gpus_by_node(self) -> dict[str, list[Gpu]]:

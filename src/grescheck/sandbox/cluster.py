@@ -13,13 +13,14 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from grescheck.errors import NoEvidence, NotApplicable, UsageError
+from grescheck.errors import GrescheckError, NoEvidence, NotApplicable, UsageError
 from grescheck.model.hardware_keys import GENERIC
 from grescheck.model.made_up import MadeUpNode
 from grescheck.model.occupancy import Occupancy
 from grescheck.model.states import TextEnum
 from grescheck.polling import poll
 from grescheck.sandbox import accounting, detection, enforcement, files, holders, munge, node_view
+from grescheck.sandbox.conf.lua import JOB_SUBMIT
 from grescheck.sandbox.configuration import Configuration
 from grescheck.sandbox.installation import Installation
 from grescheck.sandbox.isolation import Isolation
@@ -59,6 +60,7 @@ class SandboxCluster:
         files.make_folders(configuration)
         files.link_programs(configuration)
         self.write(files.rendered(configuration))
+        self._require_readable_files()
         if configuration.layout.settings.accounting:
             with database_lock:
                 if configuration.copy == 0:
@@ -131,9 +133,14 @@ class SandboxCluster:
 
     def start_all(self, forget_jobs: bool = False) -> None:
         # The controller first: a slurmd that finds none waits a second before it tries again.
-        for daemon in Daemon:
-            self.start(daemon, forget_jobs=forget_jobs)
-        self.wait_for_nodes()
+        try:
+            for daemon in Daemon:
+                self.start(daemon, forget_jobs=forget_jobs)
+            self.wait_for_nodes()
+        except GrescheckError as error:
+            if (own := self._configuration.own) and "fatal:" in str(error):
+                raise own.failure_to_start(self.installation.version, str(error)) from error
+            raise
 
     def stop_all(self) -> None:
         self.require_restartable_nodes()
@@ -180,18 +187,25 @@ class SandboxCluster:
     def wait_for_nodes(self) -> None:
         wait_for_start(self._nodes_are_up, "nodes", self.folder)
 
+    def _require_readable_files(self) -> None:
+        """Any client reads slurm.conf first, and this one needs no daemon."""
+        if own := self._configuration.own:
+            done = self.client.run("scontrol", "show", "hostnames", "n1")
+            if done.returncode:
+                raise own.failure_to_start(self.installation.version, done.stderr)
+
     @contextlib.contextmanager
     def _without_job_submit(self) -> Iterator[None]:
         """The site's plugin could refuse a holder, or change its size."""
-        if not (self.folder / files.JOB_SUBMIT).exists():
+        if not (self.folder / JOB_SUBMIT).exists():
             yield
             return
-        script = self.read(files.JOB_SUBMIT)
-        files.write(self._configuration, {files.JOB_SUBMIT: _ACCEPTS_ALL})
+        script = self.read(JOB_SUBMIT)
+        files.write(self._configuration, {JOB_SUBMIT: _ACCEPTS_ALL})
         try:
             yield
         finally:
-            files.write(self._configuration, {files.JOB_SUBMIT: script})
+            files.write(self._configuration, {JOB_SUBMIT: script})
 
     def _pid_files(self, daemon: Daemon, nodes: Sequence[str]) -> list[Path]:
         if Daemon(daemon) is Daemon.SLURMCTLD:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,9 @@ from grescheck.model.release import Release
 from grescheck.model.site import Site
 from grescheck.sandbox import detection
 from grescheck.sandbox.cgroups import is_v2
+from grescheck.sandbox.conf.gres import SLICE_TYPE
+from grescheck.sandbox.conf.own import OwnLines, own_lines
+from grescheck.sandbox.conf.values import as_line
 from grescheck.sandbox.installation import Installation
 from grescheck.slurm.client import user_name
 
@@ -26,7 +30,6 @@ SLURMDBD_PORT = 6819
 PLAIN_FILES = "plain"
 _FIRST_PORT = 7000  # the network is the sandbox's own, so every port is free
 
-_SLICE_TYPE = re.compile(r"\dg\.\d+gb")
 _SCHEDULER = "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1"
 
 
@@ -57,8 +60,9 @@ class Configuration:
 
     @property
     def plugins(self) -> Path | None:
-        """A link whose path is plain enough for slurm.conf. Each release has its own, which its running steps keep."""
-        return self.installation.plugins and self.sandbox_folder / f"plugins-{self.installation.release}"
+        """A link whose path is plain enough for slurm.conf. Each build has its own, which its running steps keep."""
+        folder = self.installation.plugins
+        return folder and self.sandbox_folder / f"plugins-{zlib.crc32(bytes(folder)):x}"
 
     @property
     def enforces(self) -> bool:
@@ -70,17 +74,25 @@ class Configuration:
         options = self.layout.sandbox
         return made_up_nodes(options.hardware, self.layout.nodes) if options.shows_hardware else {}
 
+    @property
+    def own(self) -> OwnLines | None:
+        return own_lines(self.layout)
+
     def slurm_conf(self, munge_socket: Path) -> str:
+        if self.own:
+            return "".join(f"{line}\n" for line in self._own_lines(self.own, munge_socket))
         lines = [
             *_assignments(
-                {**self._daemons(munge_socket), **_allocation(self.layout), **self._accounting(munge_socket)}
+                {**self._daemons(munge_socket), **allocation_keys(self.layout), **self._accounting(munge_socket)}
             ),
             *(" ".join(_assignments(self._node(node, number))) for number, node in enumerate(self.layout.nodes, 1)),
-            *(" ".join(_assignments(_partition(partition))) for partition in self.layout.partitions),
+            *(" ".join(_assignments(partition_keys(partition))) for partition in self.layout.partitions),
         ]
         return "\n".join(lines) + "\n"
 
     def gres_conf(self) -> str:
+        if self.own and not self.hardware:
+            return "".join(f"{line}\n" for line in self.own.gres_lines(self.sandbox_folder / "dev"))
         return "".join(
             " ".join(_assignments({"NodeName": node.name, **entry})) + "\n"
             for node in self.layout.nodes
@@ -109,6 +121,17 @@ class Configuration:
         lists = re.findall(rf"Files?=({re.escape(str(self.sandbox_folder))}/\S+)", self.gres_conf())
         return {Path(file) for files in lists for file in files.split(",")}
 
+    def _own_lines(self, own: OwnLines, munge_socket: Path) -> Iterator[str]:
+        release = self.installation.release
+        theirs = own.general_for(release)
+        ours = {**self._daemons(munge_socket), **self._accounting(munge_socket)}
+        ours["SchedulerParameters"] = ",".join(filter(None, (_SCHEDULER, theirs.pop("SchedulerParameters", ""))))
+        yield from _assignments(ours)
+        yield from (as_line({key: value}) for key, value in theirs.items())
+        for number, node in enumerate(self.layout.nodes, 1):
+            yield " ".join([*_assignments(self._address(node, number)), as_line(own.node_for(node.name, release))])
+        yield from own.partition_lines(release)
+
     def _port(self, number: int) -> int:
         return _FIRST_PORT + self.copy * (len(self.layout.nodes) + 1) + number
 
@@ -131,7 +154,7 @@ class Configuration:
             "StateSaveLocation": self.folder / "state",
             "SlurmctldPidFile": self.folder / "slurmctld.pid",
             "SlurmctldLogFile": self.folder / "slurmctld.log",
-            "SlurmdSpoolDir": self.folder / "nodes/%n",
+            "SlurmdSpoolDir": self.folder / "nodes/%h",
             "SlurmdPidFile": self.folder / "nodes/%n/slurmd.pid",
             "SlurmdLogFile": self.folder / "nodes/%n/slurmd.log",
             "SlurmdParameters": self.trusts_nodes and "config_overrides",
@@ -163,12 +186,16 @@ class Configuration:
         }
 
     def _node(self, node: Node, number: int) -> dict[str, object]:
+        return {**self._address(node, number), **hardware_keys(node)}
+
+    def _address(self, node: Node, number: int) -> dict[str, object]:
+        # A step's socket has the node's name, in a folder that has the host's. Its path is limited to 107 bytes.
+        is_long = len(f"{self.folder}/nodes/{node.name}/{node.name}_1000000.4294967291") > 107
         return {
             "NodeName": node.name,
-            "NodeHostname": node.name,
+            "NodeHostname": f"host.{number}" if is_long else node.name,
             "NodeAddr": "127.0.0.1",
             "Port": self._port(number),
-            **_hardware(node),
         }
 
     def _gres_entries(self, node: Node) -> Iterator[dict[str, object]]:
@@ -191,7 +218,7 @@ class Configuration:
         for item in node.gpus:
             for position in range(item.count):
                 entry: dict[str, object] = {"Name": GPU, "Type": item.type}
-                if _SLICE_TYPE.search(item.type or ""):
+                if SLICE_TYPE.search(item.type or ""):
                     entry["MultipleFiles"] = f"{devices}/nvidia{index},{devices}/nvidia-cap{index}"
                 else:
                     entry["File"] = f"{devices}/nvidia{index}"
@@ -206,15 +233,15 @@ def allocation_lines(cluster: Cluster, partition_name: str | None) -> list[str]:
     """The part of a slurm.conf that decides what a job in that partition gets."""
     partition = cluster.partition(partition_name)
     assert partition
-    lines = _assignments(_allocation(cluster))
+    lines = _assignments(allocation_keys(cluster))
     for nodes in cluster.shapes_of(partition):
-        described = {"NodeName": hostlist.fold(node.name for node in nodes), **_hardware(nodes[0])}
+        described = {"NodeName": hostlist.fold(node.name for node in nodes), **hardware_keys(nodes[0])}
         remark = f"  # gres.conf has Cores=: {nodes[0].gres}" if nodes[0].has_affinity else ""
         lines.append(" ".join(_assignments(described)) + remark)
-    return [*lines, " ".join(_assignments(_partition(partition)))]
+    return [*lines, " ".join(_assignments(partition_keys(partition)))]
 
 
-def _allocation(cluster: Cluster) -> dict[str, object]:
+def allocation_keys(cluster: Cluster) -> dict[str, object]:
     settings = cluster.settings
     return {
         "GresTypes": ",".join(dict.fromkeys(item.name for node in cluster.nodes for item in node.resources)),
@@ -228,7 +255,7 @@ def _allocation(cluster: Cluster) -> dict[str, object]:
     }
 
 
-def _hardware(node: Node) -> dict[str, object]:
+def hardware_keys(node: Node) -> dict[str, object]:
     return {
         "CPUs": node.total_cpus,
         "Sockets": node.sockets,
@@ -243,7 +270,7 @@ def _hardware(node: Node) -> dict[str, object]:
     }
 
 
-def _partition(partition: Partition) -> dict[str, object]:
+def partition_keys(partition: Partition) -> dict[str, object]:
     return {
         "PartitionName": partition.name,
         "Nodes": partition.nodes,

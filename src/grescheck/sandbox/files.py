@@ -12,9 +12,8 @@ from msgspec.structs import asdict
 from grescheck.files import read_text
 from grescheck.model.hardware_keys import GENERIC
 from grescheck.sandbox import munge
+from grescheck.sandbox.conf.lua import JOB_SUBMIT
 from grescheck.sandbox.configuration import PLAIN_FILES, Configuration
-
-JOB_SUBMIT = "job_submit.lua"
 
 
 def make_folders(configuration: Configuration) -> None:
@@ -49,7 +48,7 @@ def rendered(configuration: Configuration) -> dict[str, str]:
     for key, source in asdict(configuration.layout.scripts).items():
         if source:
             files[JOB_SUBMIT if key == "job_submit" else key] = read_text(Path(source))
-    return files
+    return {**files, **configuration.own.files} if configuration.own else files
 
 
 def write(configuration: Configuration, files: dict[str, str]) -> None:
@@ -62,7 +61,7 @@ def write(configuration: Configuration, files: dict[str, str]) -> None:
         # The controller loads the script again only if it is newer by a whole second.
         if name == JOB_SUBMIT and path.stat().st_mtime < earlier + 1:
             os.utime(path, (earlier + 1, earlier + 1))
-        if path.suffix != ".conf":
+        if path.suffix not in (".conf", ".yaml"):
             path.chmod(0o700)
             continue
         for folder in _folders_with_own_files(configuration):

@@ -20,6 +20,7 @@ from grescheck.slurm.queue import my_jobs
 
 JOB_NAME = "holder"
 _TIME_TO_END = 60  # seconds
+_MINUTES_AT_FIRST = 60  # a site may demand a time limit. It is lifted once all holders run
 
 
 def start_holders(client: Client, cluster: Cluster, occupancy: Occupancy) -> list[int]:
@@ -103,7 +104,8 @@ class _Start:
             "nodes": 1,
             "ntasks": 1,
             "cpus-per-task": (holder.cores or 1) * self._node.cpus_per_core,
-            "mem": max(1, min(holder.memory, most_memory or holder.memory)),
+            "mem": f"{max(1, min(holder.memory, most_memory or holder.memory))}M",  # also under default_gbytes
+            "time": min(self._partition.max_minutes or _MINUTES_AT_FIRST, _MINUTES_AT_FIRST),
             "gres": ",".join(filter(None, (gpus, holder.gres))),
             "gres-flags": gpus and self._node.has_affinity and "disable-binding",
         }

@@ -1,7 +1,9 @@
-"""Finds a site or layout file by name or path, with the scripts that it names."""
+"""Finds a layout by name or path: a site file with the scripts that it names, or a site's own slurm.conf."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -9,10 +11,15 @@ from msgspec.structs import asdict, replace
 from grescheck.errors import UsageError
 from grescheck.files import read_text, suite_folder
 from grescheck.model.hardware_problems import MAX_GPUS_PER_NODE
+from grescheck.model.release import Release
 from grescheck.model.site import Scripts, Site, parse_site
 from grescheck.model.tomlform import suggestion
 from grescheck.rules.judge import all_rules
 from grescheck.rules.registry import OWN_ASSERTION
+from grescheck.sandbox.conf import summary
+from grescheck.sandbox.conf.folder import Folder, is_a_configuration
+from grescheck.sandbox.conf.layout import Draft
+from grescheck.sandbox.conf.own import own_lines
 from grescheck.sandbox.patterns import chosen_occupancy, is_a_name
 from grescheck.sandbox.twin import twin_of
 
@@ -34,15 +41,16 @@ def load_site(path: Path) -> Site:
 
 def load_layout(choice: str | None, occupancy: str | None = None) -> Site:
     """`occupancy` is the value of --occupancy, which replaces the layout's own."""
-    choice = choice or DEFAULT_LAYOUT
-    shipped = shipped_layouts()
-    path = shipped.get(choice, Path(choice))
-    if not path.exists():
-        raise UsageError(f"--layout {choice} is neither a file nor a shipped layout; {suggestion(path.name, shipped)}")
-    site = load_site(path)
+    path = _path_of(choice)
+    draft = None
+    if is_a_configuration(path):
+        with _within(path):
+            draft = Draft(Folder(path), str(path))
+    site = draft.site if draft else load_site(path)
     if occupancy:  # a twin that shrinks keeps the nodes that are named, and a pattern is laid over what is left
         site = replace(site, occupancy=() if is_a_name(occupancy) else chosen_occupancy(occupancy, site))
-    layout = twin_of(site)
+    with _within(path) if draft else contextlib.nullcontext():
+        layout = draft.twin(site) if draft else twin_of(site)
     if occupancy and is_a_name(occupancy):
         layout = replace(layout, occupancy=chosen_occupancy(occupancy, layout))
     if len(layout.nodes) > MAX_NODES or any(node.gpu_count > MAX_GPUS_PER_NODE for node in layout.nodes):
@@ -52,3 +60,37 @@ def load_layout(choice: str | None, occupancy: str | None = None) -> Site:
         if not script.is_file():
             raise UsageError(f"{path}: scripts.{key}: there is no file {script}")
     return replace(layout, scripts=Scripts(**{key: str(script) for key, script in scripts.items()}))
+
+
+def settings_of(choice: str | None) -> dict[str, str]:
+    """All that a layout's files say, before any shrinking, and with secrets hidden. Spelling makes no difference."""
+    path = _path_of(choice)
+    if not is_a_configuration(path):
+        return summary.of_site_file(load_site(path), path.parent)
+    with _within(path):
+        return summary.of_files(Folder(path))
+
+
+def refusals(layout: Site, release: Release) -> list[str]:
+    """Why that Slurm would not start with the site's own files, each with its file and line. The twin does start."""
+    own = own_lines(layout)
+    return [f"Slurm {release} would not start with {each}" for each in own.refusals(release)] if own else []
+
+
+def _path_of(choice: str | None) -> Path:
+    shipped = shipped_layouts()
+    path = shipped.get(choice or DEFAULT_LAYOUT, Path(choice or ""))
+    if not path.exists():
+        raise UsageError(f"--layout {choice} is neither a file nor a shipped layout; {suggestion(path.name, shipped)}")
+    return path
+
+
+@contextlib.contextmanager
+def _within(path: Path) -> Iterator[None]:
+    """The readers name a file as it is called in its folder, and a rehearsal has two folders."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{path if path.is_dir() else path.absolute().parent}: {error}") from error
+    except OSError as error:
+        raise UsageError(f"{error.filename or path}: {error.strerror}") from error

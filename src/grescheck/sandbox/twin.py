@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -24,42 +25,62 @@ MAX_MADE_UP_CPUS = 8192  # the most that Linux has
 
 
 def twin_of(site: Site) -> Site:
+    notes = list(site.not_mirrored)
+    site = cut_to_size(site, notes)
+    plugins = [
+        name
+        for name in site.settings.job_submit_plugins.split(",")
+        if name and not (name == "lua" and site.scripts.job_submit)
+    ]
+    if plugins:
+        notes.append(f"the job_submit plugins {', '.join(plugins)}; a job_submit.lua can be named under [scripts]")
+    site = enforced_if_asked(site, notes)
+    if site.settings.preempt_type:
+        notes.append("preemption")
+    if site.submit.account or site.submit.qos or site.submit.reservation or site.submit.nodelist:
+        notes.append("the account, QOS, reservation and node list under [submit]")
+    settings = replace(site.settings, preempt_type="")
+    partitions = tuple(replace(each, preempt_mode="off") for each in site.partitions)
+    return replace(site, settings=settings, partitions=partitions, not_mirrored=tuple(notes))
+
+
+def cut_to_size(site: Site, notes: list[str], details: Mapping[str, object] | None = None) -> Site:
+    """Adds to `notes` what it leaves out. Nodes whose `details` differ count as different shapes."""
+    _require_plain_names(site)
+    if len(site.nodes) > SHRINK_ABOVE and not site.sandbox.full_size:
+        before, features, site = len(site.nodes), _features(site), _shrunk(site, details)
+        if lacking := before - len(site.nodes):
+            notes.append(f"{lacking} of {before} nodes: it keeps {NODES_OF_EACH_SHAPE} of each shape")
+        if lost := sorted(features - _features(site)):
+            notes.append(f"the features {some(lost)}: only nodes that it leaves out have them")
+    _require_cpus(site)
+    return site
+
+
+def enforced_if_asked(site: Site, notes: list[str], where: str = "") -> Site:
+    """Without its cgroup constraints, unless it asks for them. `where` names the file in which it can."""
+    if not (site.settings.constrain_devices or site.settings.constrain_ram_space):
+        return site
+    if site.sandbox.enforce:
+        enforcement.prepare_host()
+        return site
+    notes.append(f"cgroup constraints; with root, set enforce = true under [sandbox] {where}".strip())
+    return replace(site, settings=replace(site.settings, constrain_devices=False, constrain_ram_space=False))
+
+
+def some(names: list[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def _require_plain_names(site: Site) -> None:
     for name in [each.name for each in site.partitions] + [each.name for each in (*site.qos, *site.accounts)]:
         if re.search(r"""[\s"'#\\=,]|^-""", name):  # slurm.conf or sacctmgr would read more than a name
             raise UsageError(f"a sandbox cannot have a partition, QOS or account named {name!r}; rename it")
     if odd := next((node for node in site.nodes if re.search(r"""[\s\x00-\x1f"'#\\]""", node.features)), None):
         raise UsageError(f"a sandbox cannot have the features {odd.features!r} of {odd.name}; rename them")
-    notes = list(site.not_mirrored)
-    if len(site.nodes) > SHRINK_ABOVE and not site.sandbox.full_size:
-        before, features, site = len(site.nodes), _features(site), _shrunk(site)
-        notes.append(f"{before - len(site.nodes)} of {before} nodes: it keeps {NODES_OF_EACH_SHAPE} of each shape")
-        if lost := sorted(features - _features(site)):
-            some = ", ".join(lost[:10]) + (f" and {len(lost) - 10:,} more" if lost[10:] else "")
-            notes.append(f"the features {some}: only nodes that it leaves out have them")
-    _require_cpus(site)
-    settings = site.settings
-    plugins = [
-        name
-        for name in settings.job_submit_plugins.split(",")
-        if name and not (name == "lua" and site.scripts.job_submit)
-    ]
-    if plugins:
-        notes.append(f"the job_submit plugins {', '.join(plugins)}; a job_submit.lua can be named under [scripts]")
-    if settings.constrain_devices or settings.constrain_ram_space:
-        if site.sandbox.enforce:
-            enforcement.prepare_host()
-        else:
-            notes.append("cgroup constraints; with root, set enforce = true under [sandbox]")
-            settings = replace(settings, constrain_devices=False, constrain_ram_space=False)
-    if settings.preempt_type:
-        notes.append("preemption")
-    if site.submit.account or site.submit.qos or site.submit.reservation or site.submit.nodelist:
-        notes.append("the account, QOS, reservation and node list under [submit]")
-    partitions = tuple(replace(each, preempt_mode="off") for each in site.partitions)
-    return replace(site, settings=replace(settings, preempt_type=""), partitions=partitions, not_mirrored=tuple(notes))
 
 
-def always_kept(cluster: Cluster) -> set[str]:
+def always_kept(cluster: Cluster, details: Mapping[str, object] | None = None) -> set[str]:
     """The nodes that a twin has, however large the cluster is."""
     if len(cluster.nodes) <= SHRINK_ABOVE:
         return set(cluster.nodes_by_name)
@@ -74,8 +95,8 @@ def always_kept(cluster: Cluster) -> set[str]:
         shared = set(owners)
     shapes: dict[object, list[str]] = defaultdict(list)
     kinds: dict[object, list[str]] = defaultdict(list)
-    for node in sorted(cluster.nodes, key=lambda node: node.weight):  # Slurm takes the lightest first
-        shape = (node.shape, tuple(memberships[node.name]))
+    for node in sorted(cluster.nodes, key=lambda node: (not node.in_service, node.weight)):  # as Slurm takes them
+        shape = (node.shape, tuple(memberships[node.name]), details and details[node.name])
         shapes[shape].append(node.name)
         kinds[shape, node.feature_set & shared].append(node.name)
     kept = {name for names in shapes.values() for name in names[:NODES_OF_EACH_SHAPE]}
@@ -110,11 +131,12 @@ def _require_cpus(site: Site) -> None:
         )
 
 
-def _shrunk(site: Site) -> Site:
-    kept = always_kept(site).union(*(hostlist.expand(holder.nodes) for holder in site.occupancy))
+def _shrunk(site: Site, details: Mapping[str, object] | None) -> Site:
+    kept = always_kept(site, details).union(*(hostlist.expand(holder.nodes) for holder in site.occupancy))
     kept.update(*(names_in(entry, site.nodes)[:NODES_OF_EACH_SHAPE] for entry in site.sandbox.hardware))
     nodes = [node for node in site.nodes if node.name in kept]
     partitions = tuple(
         replace(each, nodes=hostlist.fold(kept.intersection(hostlist.expand(each.nodes)))) for each in site.partitions
     )
-    return replace(site, nodes=tuple(nodes), partitions=partitions)
+    left_out = hostlist.fold(site.nodes_by_name.keys() - kept)
+    return replace(site, nodes=tuple(nodes), partitions=partitions, left_out_nodes=left_out)

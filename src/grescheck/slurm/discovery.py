@@ -28,7 +28,8 @@ _INFINITE = 2**63 - 1  # what UNLIMITED becomes in some memory settings
 _TEXT_IN_A_NODE = ("OS", "AvailableFeatures", "ActiveFeatures", "MCS_label", "Partitions")
 
 
-def discover(client: Client, config: dict[str, str]) -> Cluster:
+def discover(client: Client, config: dict[str, str], nodes: tuple[Node, ...] = ()) -> Cluster:
+    """`nodes` are those that the caller has already read."""
     with _unless_private("partitions"):
         partitions = client.output("scontrol", "--all", "show", "partitions")
     if "PartitionName=" not in partitions and "No partitions" in partitions:
@@ -41,7 +42,7 @@ def discover(client: Client, config: dict[str, str]) -> Cluster:
         name=name,
         version=version,
         settings=settings,
-        nodes=discover_nodes(client),
+        nodes=nodes or discover_nodes(client),
         partitions=parse_partitions(partitions),
         qos=qos,
         accounts=accounts,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,9 +17,11 @@ from grescheck.model.occupancy import Occupancy, spelt
 from grescheck.model.scope import Scope
 from grescheck.model.site import Site
 from grescheck.sandbox.cluster import SandboxCluster
+from grescheck.sandbox.conf.folder import SLURM_CONF
+from grescheck.sandbox.conf.own import own_lines
 from grescheck.sandbox.daemons import Sandbox
-from grescheck.sandbox.installation import check_choice, find_installation
-from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout, shipped_layouts
+from grescheck.sandbox.installation import Installation, check_choice, find_installation
+from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout, refusals, shipped_layouts
 from grescheck.target.base import Target
 from grescheck.target.connection import Connection
 from grescheck.target.leases import Leases
@@ -64,8 +68,17 @@ class SandboxTarget(Target):
         return f"{shlex.join(['grescheck', 'sandbox', *options])} -- "
 
     @property
+    def refusals(self) -> list[str]:
+        """Why this Slurm would not start on the site itself. The twin does without those settings."""
+        return refusals(self.layout, self._installation.release) if own_lines(self.layout) else []
+
+    @functools.cached_property
+    def _installation(self) -> Installation:
+        return find_installation(self.options.slurm, self.layout.settings.accounting)
+
+    @property
     def notes(self) -> list[str]:
-        notes = [f"the sandbox does not mirror {what}" for what in self.layout.not_mirrored]
+        notes = [*self.refusals, *(f"the sandbox does not mirror {what}" for what in self.layout.not_mirrored)]
         return [*notes, f"other jobs hold: {spelt(self.layout.occupancy)}"] if self.layout.occupancy else notes
 
     @property
@@ -73,11 +86,13 @@ class SandboxTarget(Target):
         version = self._sandbox.installation.version if self._sandbox else self.options.slurm
         slurm = f", Slurm {version}" if version else ""
         used = ", partly used" if self.layout.occupancy else ""
-        return f"sandbox with fake GPUs (layout {Path(self.options.layout or DEFAULT_LAYOUT).name}{used}{slurm})"
+        path = Path(os.path.abspath(self.options.layout or DEFAULT_LAYOUT))
+        name = f"{path.parent.name}/{path.name}" if path.name == SLURM_CONF else path.name
+        return f"sandbox with fake GPUs (layout {name}{used}{slurm})"
 
     def connect(self) -> None:
         has_database = self.layout.settings.accounting
-        sandbox = self._sandbox = Sandbox(self.layout, find_installation(self.options.slurm, has_database))
+        sandbox = self._sandbox = Sandbox(self.layout, self._installation)
         self._exit.enter_context(sandbox)
         most = min(self.max_jobs, _NODES_IN_ALL_COPIES // len(self.layout.nodes))
         if has_database:

@@ -1,0 +1,72 @@
+"""A site's job_submit.lua, which runs where it is, behind `guard.lua`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from grescheck.sandbox.conf.folder import Folder
+from grescheck.sandbox.conf.lines import in_folder
+
+JOB_SUBMIT = "job_submit.lua"
+_MOST_NEIGHBOURS = 200
+_TOKEN = re.compile(
+    r"""(?P<comment>--\[(=*)\[.*?(?:\]\2\]|\Z)|--[^\n]*)|(?P<text>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
+    r"|\[(=*)\[.*?(?:\]\4\]|\Z)|\w+|\S",
+    re.DOTALL,
+)
+_HELD_BACK = re.compile(
+    r"\b(?:os\s*\.\s*(?:execute|remove|rename)|io\s*\.\s*popen)\b|\bio\.open\b.*[\"'][wa]\+?b?[\"']"
+)
+
+
+def guarded(folder: Folder) -> str:
+    """The text of the twin's own job_submit.lua."""
+    place = folder.path.absolute()
+    guard = Path(__file__).with_name("guard.lua").read_text(encoding="utf-8")
+    return f"local folder, script = {_literal(place)}, {_literal(place / JOB_SUBMIT)}\n{guard}"
+
+
+def sources(folder: Folder) -> dict[str, str]:
+    """The text of the script, and of each file in the folder that it or such a file names."""
+    texts: dict[str, str] = {}
+    waiting = [folder.path / JOB_SUBMIT]
+    while waiting and len(texts) < _MOST_NEIGHBOURS:
+        path = waiting.pop()
+        name = folder.reader.name_of(path)
+        if name in texts or not (path.is_file() and os.access(path, os.R_OK)):
+            continue
+        texts[name] = folder.reader.text(path)
+        for token in _TOKEN.finditer(texts[name]) if path.suffix == ".lua" else ():
+            if re.fullmatch(r"[\w./-]{1,200}", word := (token["text"] or "")[1:-1]):
+                module = word.replace(".", "/")
+                found = [in_folder(folder.path, each) for each in (word, f"{module}.lua", f"{module}/init.lua")]
+                waiting += [each for each in found if each and each.suffix not in (".conf", ".key")]
+    return texts
+
+
+def held_back(texts: dict[str, str]) -> list[str]:
+    """Where the scripts would start a program or change a file."""
+    return [
+        f"{name} line {number}"
+        for name, text in texts.items()
+        if name.endswith(".lua")
+        for number, line in enumerate(_TOKEN.sub(_unless_a_comment, text).split("\n"), 1)
+        if _HELD_BACK.search(line[:1000])
+    ]
+
+
+def digest(text: str) -> str:
+    """The same for scripts that differ only in comments and spacing."""
+    code = [token[0] for token in _TOKEN.finditer(text) if not token["comment"]]
+    return hashlib.sha256("\n".join(code).encode()).hexdigest()[:8]
+
+
+def _unless_a_comment(token: re.Match[str]) -> str:
+    return "\n" * token[0].count("\n") if token["comment"] else token[0]
+
+
+def _literal(path: Path) -> str:
+    return '"' + "".join(f"\\{byte:03}" for byte in os.fsencode(path)) + '"'
