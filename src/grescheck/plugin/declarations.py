@@ -23,6 +23,7 @@ Case = Union[Request, Submission, Callable[[Scope], Union[Request, Submission]]]
 
 MARKERS = {
     "spec(page, entry)": "the manual's entry that makes the promise",
+    "covers(*fixes, case)": "the fixes in Slurm's changelog whose trigger the check, or that case of it, sends",
     "needs(*needs)": "what the cluster must have for the check to apply",
     "expects(outcome)": "REFUSAL or EITHER, where the job is not simply meant to run",
     "scenario(jobs)": "the check runs its own jobs, on a cluster to itself",
@@ -56,6 +57,11 @@ class LaunchedCase:
 def spec(page: str, entry: str) -> pytest.MarkDecorator:
     """Names the manual's page and entry that make the check's promise."""
     return pytest.mark.spec(page, entry)
+
+
+def covers(*fixes: str, case: str = "") -> pytest.MarkDecorator:
+    """Names the fixes in Slurm, such as "24.05.2-some-name", whose trigger the check sends, or only its named case."""
+    return pytest.mark.covers(*fixes, case=case)
 
 
 def needs(*wanted: Need | Feature) -> pytest.MarkDecorator:
