@@ -26,7 +26,9 @@ from grescheck.model.scope import choose_partition
 from grescheck.model.site import FORMAT, NO_NODES, Submit
 from grescheck.results import gpu_changes, record
 from grescheck.results.text import printable
-from grescheck.slurm.discovery import discover, not_modelled, read_config
+from grescheck.sandbox.left_out import left_out
+from grescheck.sandbox.twin import some
+from grescheck.slurm.discovery import discover, read_config
 from grescheck.target.choice import target_from
 
 _HEADER = """\
@@ -51,7 +53,8 @@ def main(options: argparse.Namespace) -> int:
         cluster, submit = discover(target.client, config), target.options.submit
         if submit.partition:
             choose_partition(cluster, submit)  # or the file would name one that does not exist
-        print(site_file(cluster, submit, not_modelled(config), swept), end="")
+        lacking = [*(target.layout.not_mirrored if target.layout else ()), *left_out(target.client, config, cluster)]
+        print(site_file(cluster, submit, list(dict.fromkeys(lacking)), swept), end="")
     return ExitCode.OK
 
 
@@ -69,8 +72,12 @@ def site_file(cluster: Cluster, submit: Submit, not_mirrored: list[str], swept: 
     if cluster.hidden_nodes:
         _remark(document, f"Slurm hides {hostlist.fold(cluster.hidden_nodes)}. Add those that should be in service.")
     document.update(format=FORMAT, name=cluster.name)
+    if others := [each.name for each in cluster.partitions if each not in partitions]:
+        not_mirrored = [*not_mirrored, f"the partitions {some(others)}, which have no GPUs"]
     if not_mirrored:
-        document["not_mirrored"] = tomlkit.item(not_mirrored).comment("what a twin has to do without")
+        notes = tomlkit.array().multiline(True)
+        notes.extend(not_mirrored)
+        document["not_mirrored"] = notes.comment("what a twin has to do without")
     always = {name: getattr(cluster.settings, name) for name in ("select_type", "select_type_parameters")}
     document["settings"] = _table(cluster.settings, **always)
     if submit != Submit():

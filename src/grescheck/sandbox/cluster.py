@@ -226,7 +226,7 @@ class SandboxCluster:
         log = self.folder / "slurmctld.log"
         if log.exists():
             log.replace(log.with_suffix(".before"))
-        self._isolation.start_daemons(f"slurmctld {options} &", self.client.variables())
+        self._isolation.start_daemons(f"cd {self.folder}; slurmctld {options} &", self.client.variables())
         wait_for_start(
             lambda: log.exists() and b"Running as primary" in log.read_bytes(), "controller", self.folder.parent
         )

@@ -20,6 +20,7 @@ from grescheck.model.site import Site
 from grescheck.sandbox import detection
 from grescheck.sandbox.cgroups import is_v2
 from grescheck.sandbox.conf.gres import SLICE_TYPE
+from grescheck.sandbox.conf.lua import JOB_SUBMIT
 from grescheck.sandbox.conf.own import OwnLines, own_lines
 from grescheck.sandbox.conf.values import as_line
 from grescheck.sandbox.installation import Installation
@@ -63,6 +64,12 @@ class Configuration:
         """A link whose path is plain enough for slurm.conf. Each build has its own, which its running steps keep."""
         folder = self.installation.plugins
         return folder and self.sandbox_folder / f"plugins-{zlib.crc32(bytes(folder)):x}"
+
+    @property
+    def needs_own_lua_plugin(self) -> bool:
+        """Before 21.08, the plugin has the script's whole path built in."""
+        has_script = bool(self.layout.scripts.job_submit or (self.own and JOB_SUBMIT in self.own.files))
+        return has_script and self.installation.release < Release(21, 8)
 
     @property
     def enforces(self) -> bool:
@@ -132,15 +139,21 @@ class Configuration:
             yield " ".join([*_assignments(self._address(node, number)), as_line(own.node_for(node.name, release))])
         yield from own.partition_lines(release)
 
+    @functools.cached_property
+    def _has_long_names(self) -> bool:
+        """A step's socket is named after its node, and its path is limited to 107 bytes. Its folder must give way."""
+        name = max(self.layout.nodes_by_name, key=len)
+        return len(f"{self.folder}/nodes/{name}/{name}_1000000.4294967291") > 107
+
     def _port(self, number: int) -> int:
         return _FIRST_PORT + self.copy * (len(self.layout.nodes) + 1) + number
 
     def _daemons(self, munge_socket: Path) -> dict[str, object]:
         scripts = self.layout.scripts
-        if scripts.job_submit and self.installation.release < Release(21, 8):  # or the host's own script would run
+        if self.needs_own_lua_plugin and not self.plugins:  # or the host's own script would run
             raise UsageError(
                 f"Slurm {self.installation.release} reads job_submit.lua only from the folder that it was built for, "
-                "so a sandbox cannot run the layout's. Use 21.08 or later, or take scripts.job_submit out"
+                "so a sandbox cannot run the layout's. Give --slurm its packages, or use 21.08 or later"
             )
         task_plugins = {"task/cgroup": self.enforces, "task/affinity": self.layout.sandbox.task_affinity}
         return {
@@ -150,11 +163,11 @@ class Configuration:
             "SlurmUser": user_name(),
             "SlurmdUser": user_name(),
             "AuthInfo": f"socket={munge_socket}",
-            "PluginDir": self.plugins,
+            "PluginDir": f"{self.folder}/plugins:{self.plugins}" if self.needs_own_lua_plugin else self.plugins,
             "StateSaveLocation": self.folder / "state",
             "SlurmctldPidFile": self.folder / "slurmctld.pid",
             "SlurmctldLogFile": self.folder / "slurmctld.log",
-            "SlurmdSpoolDir": self.folder / "nodes/%h",
+            "SlurmdSpoolDir": self.folder / ("nodes/%h" if self._has_long_names else "nodes/%n"),
             "SlurmdPidFile": self.folder / "nodes/%n/slurmd.pid",
             "SlurmdLogFile": self.folder / "nodes/%n/slurmd.log",
             "SlurmdParameters": self.trusts_nodes and "config_overrides",
@@ -189,11 +202,9 @@ class Configuration:
         return {**self._address(node, number), **hardware_keys(node)}
 
     def _address(self, node: Node, number: int) -> dict[str, object]:
-        # A step's socket has the node's name, in a folder that has the host's. Its path is limited to 107 bytes.
-        is_long = len(f"{self.folder}/nodes/{node.name}/{node.name}_1000000.4294967291") > 107
         return {
             "NodeName": node.name,
-            "NodeHostname": f"host.{number}" if is_long else node.name,
+            "NodeHostname": f"host.{number}" if self._has_long_names else node.name,
             "NodeAddr": "127.0.0.1",
             "Port": self._port(number),
         }

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 from pathlib import Path
 
 from msgspec.structs import asdict
 
+from grescheck.errors import UsageError
 from grescheck.files import read_text
 from grescheck.model.hardware_keys import GENERIC
 from grescheck.sandbox import munge
@@ -35,6 +37,19 @@ def link_programs(configuration: Configuration) -> None:
     if configuration.plugins and installation.plugins:
         with contextlib.suppress(FileExistsError):
             configuration.plugins.symlink_to(installation.plugins)
+    if configuration.needs_own_lua_plugin and installation.plugins:
+        _copy_lua_plugin(installation.plugins / "job_submit_lua.so", configuration.folder / "plugins")
+
+
+def _copy_lua_plugin(plugin: Path, folder: Path) -> None:
+    """The copy reads the script from the controller's working folder, and never the host's own."""
+    name = JOB_SUBMIT.encode()
+    code = plugin.read_bytes() if plugin.exists() else b""
+    code, count = re.subn(rb"/[!-~]*/job_submit\.lua(?=\0)", lambda path: name.ljust(len(path[0]), b"\0"), code)
+    if not count:
+        raise UsageError(f"this Slurm cannot run the layout's {JOB_SUBMIT}; use 21.08 or later")
+    folder.mkdir(exist_ok=True)
+    (folder / plugin.name).write_bytes(code)
 
 
 def rendered(configuration: Configuration) -> dict[str, str]:

@@ -39,7 +39,8 @@ def start_holders(client: Client, cluster: Cluster, occupancy: Occupancy) -> lis
                 why = error.said if isinstance(error, NoEvidence) and error.said else error
                 raise UsageError(f"occupancy: no job can hold `{holder}`: {why}") from error
     if job_ids:
-        control.lift_time_limit(client, job_ids)
+        needs_one = "require_timelimit" in cluster.settings.job_submit_plugins
+        control.lift_time_limit(client, job_ids, "365-0" if needs_one else "UNLIMITED")
     return job_ids
 
 

@@ -36,7 +36,7 @@ def twin_of(site: Site) -> Site:
         notes.append(f"the job_submit plugins {', '.join(plugins)}; a job_submit.lua can be named under [scripts]")
     site = enforced_if_asked(site, notes)
     if site.settings.preempt_type:
-        notes.append("preemption")
+        notes.append("preemption; a twin from slurm.conf has it")
     if site.submit.account or site.submit.qos or site.submit.reservation or site.submit.nodelist:
         notes.append("the account, QOS, reservation and node list under [submit]")
     settings = replace(site.settings, preempt_type="")

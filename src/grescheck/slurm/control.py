@@ -48,8 +48,8 @@ def allocate(client: Client, options: Iterable[str]) -> int:
     return int(granted[1])
 
 
-def lift_time_limit(client: Client, job_ids: Iterable[int]) -> None:
-    client.output("scontrol", "update", f"JobId={','.join(map(str, job_ids))}", "TimeLimit=UNLIMITED")
+def lift_time_limit(client: Client, job_ids: Iterable[int], limit: str = "UNLIMITED") -> None:
+    client.output("scontrol", "update", f"JobId={','.join(map(str, job_ids))}", f"TimeLimit={limit}")
 
 
 def suspend(client: Client, job_id: int) -> None:

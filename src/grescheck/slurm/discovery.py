@@ -106,21 +106,6 @@ def personal_defaults(client: Client) -> Path | None:
     return file if "user_defaults" in config.get("CliFilterPlugins", "") else None
 
 
-def not_modelled(config: dict[str, str]) -> list[str]:
-    """The settings in use that can change what a job gets, and that a site file has no key for."""
-    keys = (
-        "CliFilterPlugins",
-        "Prolog",
-        "Epilog",
-        "TaskProlog",
-        "PrologSlurmctld",
-        "TopologyPlugin",
-        "LaunchParameters",
-    )
-    used = {key: value for key, value in config.items() if key.partition("[")[0] in keys and _keywords(value)}
-    return [f"{key}={value}" for key, value in used.items() if not re.fullmatch("topology/(none|default|flat)", value)]
-
-
 def reservation_nodes(client: Client, name: str) -> frozenset[str]:
     done = client.run("scontrol", "show", "reservation", name)
     if done.returncode or "ReservationName=" not in done.stdout:

@@ -103,28 +103,27 @@ GENERAL = _table(
 )
 NODE = _table(
     {
-        KEPT: """Boards CoresPerSocket CoreSpecCount CpuBind CPUs CpuSpecList Features Gres MemSpecLimit RealMemory
-            RestrictedCoresPerGPU>24.05 Sockets SocketsPerBoard ThreadsPerCore TmpDisk Topology>25.05 TRESWeights
-            Weight""",
+        KEPT: """Boards CoresPerSocket CoreSpecCount CpuBind CPUs CpuSpecList Features Gres MemSpecLimit Procs
+            RealMemory RestrictedCoresPerGPU>24.05 Sockets SocketsPerBoard ThreadsPerCore TmpDisk Topology>25.05
+            TRESWeights Weight""",
         READ: "NodeName Reason State",
         DAEMONS: "BcastAddr GresConf>25.11 NodeAddr NodeHostname Parameters>25.11 Port",
         POWER: "SuspendTime>26.05",
     }
 )
-NODE.update(feature=NODE["features"], procs=NODE["cpus"])
+NODE.update(feature=NODE["features"])
 PARTITION = _table(
     {
         KEPT: f"""{_DEFAULTS} Alternate CpuBind Default DefaultTime Exclusive>26.05 ExclusiveTopo>24.05 ExclusiveUser
             GraceTime LLN MaxCPUsPerNode MaxCPUsPerSocket>23.02 MaxNodes MaxTime MinNodes OverSubscribe OverTimeLimit
-            PartitionName PreemptMode Priority PriorityJobFactor PriorityTier ReqResv SelectTypeParameters State
-            Topology>25.05 TRESBillingWeights""",
+            PartitionName PreemptMode Priority PriorityJobFactor PriorityTier ReqResv SelectTypeParameters Shared
+            State Topology>25.05 TRESBillingWeights""",
         READ: "Nodes",
         ACCOUNTS: "AllowAccounts AllowQos DenyAccounts DenyQos QOS",
         USERS: "AllocNodes AllowGroups DisableRootJobs Hidden RootOnly",
         POWER: "PowerDownOnIdle>23.02 ResumeTimeout>21.08 SuspendTime>21.08 SuspendTimeout>21.08",
     }
 )
-PARTITION.update(shared=PARTITION["oversubscribe"])
 NODE_SET = _table({READ: "NodeSet Feature Nodes"})
 DOWN_NODES = _table({READ: "DownNodes Reason State"})
 GRES = _table({KEPT: "Cores Count CPUs File Flags Links MultipleFiles Name Type", READ: "AutoDetect NodeName"})

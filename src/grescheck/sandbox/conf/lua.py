@@ -40,9 +40,13 @@ def sources(folder: Folder) -> dict[str, str]:
             continue
         texts[name] = folder.reader.text(path)
         for token in _TOKEN.finditer(texts[name]) if path.suffix == ".lua" else ():
-            if re.fullmatch(r"[\w./-]{1,200}", word := (token["text"] or "")[1:-1]):
+            if re.fullmatch(r"/?[\w-][\w./-]{0,200}", word := (token["text"] or "")[1:-1]):
                 module = word.replace(".", "/")
                 found = [in_folder(folder.path, each) for each in (word, f"{module}.lua", f"{module}/init.lua")]
+                if not module.startswith("/"):  # package.path may name a folder below
+                    found += [
+                        each for below in ("*", "*/*") for each in sorted(folder.path.glob(f"{below}/{module}.lua"))
+                    ]
                 waiting += [each for each in found if each and each.suffix not in (".conf", ".key")]
     return texts
 

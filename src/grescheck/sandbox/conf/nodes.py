@@ -15,7 +15,7 @@ from grescheck.model.node import Node
 from grescheck.model.units import parse_indexes
 from grescheck.sandbox.conf.folder import Folder
 from grescheck.sandbox.conf.lines import Line, Setting, value_of
-from grescheck.sandbox.conf.values import is_on, items, minutes, names, number
+from grescheck.sandbox.conf.values import folded, is_on, items, minutes, names, number
 
 _MOST_CPUS = 65_533
 _STATES = {"down": "down", "drain": "drain", "fail": "drain", "failing": "drain", "future": "future", "cloud": "cloud"}
@@ -79,13 +79,14 @@ class Nodes:
 
 
 def partition_of(line: Line, members: list[str]) -> Partition:
+    sharing = value_of(line, "OverSubscribe", value_of(line, "Shared", "no"))
     whole_nodes = value_of(line, "Exclusive").lower() in ("node", "topo")
     return Partition(
         name=line["PartitionName"].value,
-        nodes=hostlist.fold(members),
+        nodes=folded(tuple(members)),
         default=is_on(line, "Default"),
         state=value_of(line, "State", "up").lower(),
-        over_subscribe="exclusive" if whole_nodes else value_of(line, "OverSubscribe", "no").lower(),
+        over_subscribe="exclusive" if whole_nodes else sharing.lower(),
         select_type_parameters=value_of(line, "SelectTypeParameters").lower(),
         min_nodes=number(line, "MinNodes"),
         max_nodes=number(line, "MaxNodes"),
@@ -104,9 +105,10 @@ def defaults_of(line: Line) -> dict[str, Any]:
 
 def _node(line: Line) -> Node:
     """Slurm works out the counts that a line leaves out, and corrects a number of CPUs that fits none of them."""
+    cpus_key = "CPUs" if "CPUs" in line else "Procs"
     boards, per_board, sockets, cores, threads, cpus = (
         number(line, key, most=_MOST_CPUS)
-        for key in ("Boards", "SocketsPerBoard", "Sockets", "CoresPerSocket", "ThreadsPerCore", "CPUs")
+        for key in ("Boards", "SocketsPerBoard", "Sockets", "CoresPerSocket", "ThreadsPerCore", cpus_key)
     )
     boards, cores, threads = boards or 1, cores or 1, threads or 1
     implied = 0 if cpus % (cores * threads) else cpus // (cores * threads)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from grescheck.sandbox.conf.gres import FILE_KEYS, Entry
 from grescheck.sandbox.conf.values import as_line
 
 Values = dict[str, str]
+_OF_ANY_SANDBOX = re.compile("Domain socket directory|hwloc_topo_load|differs from hardware")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,17 +59,16 @@ class OwnLines:
 
     def failure_to_start(self, version: str, said: str) -> UsageError:
         """Slurm's words are about the twin's files, so this adds the site's lines that they mention."""
-        of_slurm = [line for line in said.splitlines() if not line.startswith("accounting/")]
-        lines = [re.sub(r"^.*?\b(error|fatal): ", r"\1: ", line) for line in of_slurm]
-        problems = list(dict.fromkeys(line for line in lines if line.startswith(("error: ", "fatal: ")))) or lines
-        words = set(re.findall(r"[\w/.-]*\w", " ".join(problems).lower()))
-        kept = [use.setting for use in self.uses if use.key and use.key.fate == keys.KEPT]
-        values = [each for each in kept if words.intersection(re.findall(r"[a-z][\w/.-]{3,}", each.value.lower()))]
-        named = [each for each in kept if each.key.lower() in words]
-        suspects = [each for each in values if each in named] or named or values
-        places = [f"see {each.where}: {each.key}" for each in suspects[:5]]
+        problems = _last_words(said)
+        words = set(_words(" ".join(problems)))
+        mentioned: dict[str, dict[str, int]] = defaultdict(dict)  # by line, its keys and how much of each
+        for setting in (use.setting for use in self.uses if use.key and use.key.fate == keys.KEPT):
+            if count := len(words.intersection(_words(f"{setting.key} {setting.value}"))):
+                mentioned[setting.where][setting.key] = count
+        most = max((sum(counts.values()) for counts in mentioned.values()), default=0)
+        places = [f"see {where}: {', '.join(each)}" for where, each in mentioned.items() if sum(each.values()) == most]
         title = f"--layout {self.source}: Slurm {version} does not start with these files"
-        return UsageError("\n  ".join([title, *problems[-8:], *places]))
+        return UsageError("\n  ".join([title, *problems, *places[:5]]))
 
 
 class SiteTwin(Site, frozen=True, kw_only=True, dict=True):
@@ -103,3 +104,15 @@ def _problem(use: Use, release: Release) -> str:
     if key.is_in(release):
         return ""
     return f"{name} came with {key.since}" if release < key.since else f"{name} was removed in {key.gone}"
+
+
+def _last_words(said: str) -> list[str]:
+    """Of the first daemon that gave up. Each line starts with the name of its log, or of a command."""
+    found = re.findall(r"^(\S+): .*?\b((?:error|fatal): .*)", said, re.MULTILINE)
+    source = next((log for log, text in found if text.startswith("fatal")), None)
+    lines = [text for log, text in found if source in (log, None) and not _OF_ANY_SANDBOX.search(text)]
+    return list(dict.fromkeys(lines))[-5:] or said.splitlines()[-5:]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[a-z][\w/.-]+\w", text.lower())

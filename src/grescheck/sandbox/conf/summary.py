@@ -24,7 +24,7 @@ from grescheck.sandbox.conf.gres import detection_in, files_of, lines_by_node
 from grescheck.sandbox.conf.lines import Line, head
 from grescheck.sandbox.conf.nodes import Nodes
 from grescheck.sandbox.conf.topology import YAML, read_yaml
-from grescheck.sandbox.conf.values import NO, NO_LIMIT, YES, items, names
+from grescheck.sandbox.conf.values import NO, NO_LIMIT, YES, folded, items, names
 from grescheck.sandbox.configuration import allocation_keys, hardware_keys, partition_keys
 
 Pairs = Iterator[tuple[str, str]]
@@ -36,6 +36,7 @@ _SECRET_KEYS = re.compile(
 _SECRET_VALUE = re.compile(r"://|@|(pass|pwd|token|secret|key|cred|auth)\w*[=: ]", re.IGNORECASE)
 _KEEP_THEIR_CASE = ("Features", "Gres", "GresTypes", "Type", "Alternate", "Licenses", "AllowGroups", "Topology")
 _KEEP_THEIR_ORDER = ("JobSubmitPlugins", "CliFilterPlugins", "Links", "SlurmctldHost", "BlockSizes")
+_OLD_NAMES = (("Shared", "OverSubscribe"), ("Priority", "PriorityTier"), ("Priority", "PriorityJobFactor"))
 _TRUTHS = re.compile("Default|LLN|Hidden|RootOnly|ReqResv|Exclusive(User|Topo)|DisableRootJobs|Constrain.*")
 _USUAL = {
     "State": ("UP", "UNKNOWN", "IDLE"),
@@ -61,8 +62,9 @@ def of_files(folder: Folder) -> dict[str, str]:
     found.update(_by_nodes("nodes", _of_nodes(nodes)))
     for line in folder.with_defaults("partitionname"):
         prefix = f"partition {line['PartitionName'].value}: "
-        found.update(_described(prefix, line, keys.PARTITION, "PartitionName", "Nodes"))
-        found[f"{prefix}Nodes"] = hostlist.fold(nodes.members(line.get("Nodes"))) or "none"
+        line = {**{new: line[old] for old, new in _OLD_NAMES if old in line}, **line}
+        found.update(_described(prefix, line, keys.PARTITION, "Shared", "Priority", "PartitionName", "Nodes"))
+        found[f"{prefix}Nodes"] = folded(tuple(nodes.members(line.get("Nodes")))) or "none"
     found.update(_by_nodes("gres.conf for", _of_gres(folder, nodes)))
     found.update(_described("cgroup.conf: ", folder.cgroup, keys.CGROUP))
     for line in folder.topology:
@@ -122,7 +124,14 @@ def of_site_file(site: Site, folder: Path) -> dict[str, str]:
 
 
 def _of_nodes(nodes: Nodes) -> Iterator[tuple[str, list[tuple[str, str]]]]:
-    worked_out = ("NodeName", "SocketsPerBoard", "State", "Reason", *_counts(next(iter(nodes.by_name.values()))))
+    worked_out = (
+        "NodeName",
+        "Procs",
+        "SocketsPerBoard",
+        "State",
+        "Reason",
+        *_counts(next(iter(nodes.by_name.values()))),
+    )
     shared: dict[tuple[int, str], list[tuple[str, str]]] = {}
     for name, node in nodes.by_name.items():
         line = nodes.lines[name]
@@ -172,8 +181,7 @@ def _by_nodes(title: str, described: Iterable[tuple[str, list[tuple[str, str]]]]
     for name, pairs in described:
         for pair in pairs:
             owners[pair].append(name)
-    fold = functools.cache(hostlist.fold)
-    return ((f"{title} {fold(tuple(group))}: {key}", value) for (key, value), group in owners.items())
+    return ((f"{title} {folded(tuple(group))}: {key}", value) for (key, value), group in owners.items())
 
 
 def _described(prefix: str, line: Line, table: dict[str, keys.Key], *apart_from: str) -> Pairs:

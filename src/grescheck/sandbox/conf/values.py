@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from grescheck.model import hostlist
@@ -46,10 +47,18 @@ def items(text: str) -> list[str]:
 
 def names(setting: Setting) -> list[str]:
     """Of nodes or switches, in the order of the list."""
+    if re.fullmatch(r"\w[\w.-]*", setting.value, re.ASCII):  # many sites have a line for each node
+        return [setting.value]
     with setting.to_blame():
         if hostlist.size(setting.value) > hostlist.MAX_NODES:
             raise ValueError(f"more than the limit of {hostlist.MAX_NODES:,} names")
         return [name for item in items(setting.value) for name in hostlist.expand(item)]
+
+
+@functools.lru_cache(maxsize=64)
+def folded(nodes: tuple[str, ...]) -> str:
+    """Folding is slow, and many partitions and settings have the same nodes."""
+    return hostlist.fold(nodes)
 
 
 def as_line(values: dict[str, str]) -> str:
