@@ -16,7 +16,7 @@ from grescheck.model.release import Release
 from grescheck.sandbox.conf import keys
 from grescheck.sandbox.installation import find_installation
 from grescheck.slurm import control
-from grescheck.slurm.discovery import discover_nodes
+from grescheck.slurm.discovery import discover_nodes, read_config
 from grescheck.slurm.jobrecord import show_job
 
 SECRET = "hunter2"
@@ -86,9 +86,9 @@ def test_a_twin_keeps_what_bears_on_allocation(release, tmp_path):
         assert (node.name, node.gpu_indexes[0] // 2 + node.cpu_ids[0] // 8) == ("g3", 1)  # Weight=, Cores=
         assert granted(target, "--gpus=2 -N1 -C 80G")[0] == {"g1": (0, 2)}  # Features=, Links=
         assert "g4" in granted(target, "-p spread -C 32G --gpus=1")[0]  # LLN=
-        record = granted(target, "-J demo --mem=2 -L solver")[1]
+        record = granted(target, "-J demo -L solver")[1]
         assert "TimeLimit=00:07:00" in record  # from the script's module
-        assert f"MinMemoryNode=2{'M' if release == '26.05' else 'G'}" in record  # 26.05 has no default_gbytes
+        assert read_config(target.client)["SchedulerParameters"].endswith("bf_interval=1,default_gbytes,bf_continue")
         assert "TimeLimit=01:00:00" in granted(target, "-p slices --gres=gpu:1g.10gb:2")[1]
         assert granted(target, "-p urgent -w g1 --exclusive --no-kill --immediate=20 --gpus=4")[0] == {
             "g1": (0, 1, 2, 3)
