@@ -129,6 +129,12 @@ def add_run_options(add: Add) -> None:
     )
     add("--payload", metavar="COMMAND", help="run this shell command once on each GPU; implies the sweep")
     add(
+        "--proven-within",
+        type=duration,
+        metavar="DURATION",
+        help="such as 7d: sweep the free GPUs, and count the others if a run in the results folder has proven them",
+    )
+    add(
         "--payload-timeout",
         type=whole_number(1, 10**6),
         default=600,

@@ -110,4 +110,4 @@ def test_a_further_dead_gpu_on_a_failing_node_is_a_regression(cluster):
     cluster.occupy("--nodelist=gpu-a07", "--gpus=1")
     two_free = swept("two", "true")
     cluster.occupy("--nodelist=gpu-a07", "--gpus=1")
-    assert kinds(two_free, swept("one", "true")) == {Kind.LOST_COVERAGE}
+    assert kinds(two_free, swept("one", "true")) == {Kind.OCCUPANCY}

@@ -11,7 +11,7 @@ from typing import Any, Callable
 import pytest
 from msgspec.structs import replace
 
-from grescheck.errors import NotApplicable
+from grescheck.errors import GrescheckError, HeldByOthers, NotApplicable
 from grescheck.model.cluster import Cluster
 from grescheck.model.plural import counted
 from grescheck.model.request import MEMORY_OPTIONS
@@ -55,11 +55,28 @@ def plan(item: pytest.Item, scope: Scope, declared: Scope | None, sweep: Sweep) 
                 return Plan(obstacle=BrokenClaims([claim(Code.DECLARED_FEATURE, False, None, str(reason))]))
         except NotApplicable:
             pass
-        return Plan(obstacle=reason)
+        return Plan(obstacle=HeldByOthers(str(reason)) if _applies_when_idle(item, scope, sweep) else reason)
     except pytest.UsageError:
         raise
     except Exception as reason:  # no evidence, or a mistake in the check's case, which must not stop the others
         return Plan(obstacle=reason)
+
+
+def _applies_when_idle(item: pytest.Item, scope: Scope, sweep: Sweep) -> bool:
+    """Cases take their nodes and sizes from what is free."""
+    if scope.cluster.what_is_free is scope.cluster:
+        return False
+    try:
+        _plan(item, _when_idle(scope), sweep)
+    except GrescheckError:
+        return False
+    return True
+
+
+@functools.lru_cache(maxsize=1)
+def _when_idle(scope: Scope) -> Scope:
+    nodes = tuple(replace(node, used_gres="", used_cpus=0, used_memory=0) for node in scope.cluster.nodes)
+    return dataclasses.replace(scope, cluster=replace(scope.cluster, nodes=nodes))
 
 
 def _skipped(item: pytest.Item) -> NotApplicable | None:

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from pathlib import Path
+from typing import Callable
 
 import pytest
 
@@ -41,7 +42,9 @@ def compares_nodes(item: pytest.Item) -> bool:
 def with_implied(items: list[pytest.Item], session: pytest.Session) -> list[pytest.Item]:
     """Whatever -k, a path or --lf selects, --payload brings the sweep and --site the inventory, which come first."""
     option = session.config.option
-    needs_the_sweep = option.payload or (any(map(compares_nodes, items)) and not option.only_owed)
+    needs_the_sweep = (
+        option.payload or option.proven_within or (any(map(compares_nodes, items)) and not option.only_owed)
+    )
     if needs_the_sweep and not any(item.get_closest_marker("sweep") and not compares_nodes(item) for item in items):
         items = [*filter(sweeps_a_node, _shipped(session, SWEEP_FILE)), *items]
     if option.site:
@@ -61,6 +64,17 @@ def _with_comparisons_last(items: list[pytest.Item], session: pytest.Session) ->
     return [*(item for item in items if not compares_nodes(item)), *comparisons.values()]
 
 
+def in_turn(items: list[pytest.Item], rank: Callable[[str], float]) -> list[pytest.Item]:
+    """With the swept nodes in that order. All other checks keep their places."""
+    nodes = iter(sorted(filter(sweeps_a_node, items), key=lambda item: rank(parameters(item)["swept_node"])))
+    return [next(nodes) if sweeps_a_node(item) else item for item in items]
+
+
+def only_sweeps(items: list[pytest.Item]) -> bool:
+    """Whether no other check sends a job."""
+    return not any({"job", "bench"} & parameters(item).keys() for item in items)
+
+
 def _shipped(session: pytest.Session, file: str) -> list[pytest.Item]:
     module = pytest.Module.from_parent(session, path=suite_folder() / file, nodeid=file)
     return asked_for([each for each in module.collect() if isinstance(each, pytest.Item)], session.config)
@@ -70,7 +84,7 @@ def sweep_is_wanted(config: pytest.Config) -> bool:
     option = config.option
     by_name = re.search(r"(?<!not )sweep", f"{option.markexpr} {option.keyword}")
     by_file = any(re.search(r"\btest_sweep\.py(::|$)", each) for each in config.args)
-    return bool(option.site or option.payload or by_name or by_file)
+    return bool(option.site or option.payload or option.proven_within or by_name or by_file)
 
 
 def nodes_to_sweep(target: Target) -> dict[str, Node]:
@@ -117,6 +131,7 @@ def description(config: pytest.Config) -> dict[str, str]:
         "--sw": getattr(option, "stepwise", False),
         "--site": bool(option.site),
         "--payload": bool(option.payload),
+        "--proven-within": option.proven_within,
         "--strict": is_strict(config),
         **{
             f"--{name.replace('_', '-')}": getattr(option, name)

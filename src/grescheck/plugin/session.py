@@ -24,11 +24,11 @@ from grescheck.plugin.recorder import Recorder
 from grescheck.plugin.reports import blank_result, explained, restate
 from grescheck.plugin.rerun import Rerun
 from grescheck.results import folder, record
-from grescheck.results.compare import compare
 from grescheck.results.record import Result, Verdict
 from grescheck.results.verdicts import Assessor
 from grescheck.signals import uninterrupted
 from grescheck.target.base import Target
+from grescheck.workflows.hurry import Hurry
 from grescheck.workflows.sweep_jobs import Sweep
 
 AFTERMATH = Result(
@@ -66,6 +66,7 @@ class Session:
             chosen, notice = selection.description(self.config), out.notice
             self.rerun.begin()
             self.recorder = Recorder(self.target, self.assessor, out, chosen, self.rerun, option.repeat)
+            self.recorder.note_payload(option.payload)
         # Without a layout, only the cluster can name its nodes. Slurm then answers while pytest collects.
         if not (self.target.layout or option.collectonly) and self._open() and self.recorder:
             self._aftermath = futures.ThreadPoolExecutor(1).submit(Aftermath, self.target)
@@ -90,6 +91,8 @@ class Session:
             site, scope = self.target.options.site, self.target.scope
             if self.recorder:
                 self.recorder.note_unswept(site or scope.cluster)
+            if self.config.option.proven_within:
+                self._prepare_proven_within(session.items)
             declared = planning.declared_scope(site, scope) if site else None
             plans = {item: planning.plan(item, scope, declared, self.sweep) for item in session.items}
             if self.config.option.plan:
@@ -104,13 +107,16 @@ class Session:
                 self._problem = error
         return True
 
-    def pytest_runtest_setup(self) -> None:
-        if self.work.error:
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        # Earlier proofs may turn a node's error into a pass. After a setup that passed, pytest calls the check.
+        if self.work.error and not (self.config.option.proven_within and selection.sweeps_a_node(item)):
             raise self.work.error
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         """A check's own assertions run only on a job that gives them something to look at."""
+        if self.work.error:
+            raise self.work.error
         if self._in_pool:
             return True
         if "job" in planning.parameters(pyfuncitem):
@@ -132,7 +138,7 @@ class Session:
             if call.when == "call" and isinstance(item, pytest.Function) and "job" in planning.parameters(item):
                 work.passes_without = functools.partial(passes_without, item, work.jobs[0])
             result = self.assessor.assess(blank_result(item), work)
-            self.recorder.add(result, self.work, planning.parameters(item).get("swept_node", ""))
+            result = self.recorder.add(result, self.work, planning.parameters(item).get("swept_node", ""))
             if selection.compares_nodes(item):
                 self.recorder.withdraw_proof(result)
             restate(report, result, item)
@@ -165,6 +171,12 @@ class Session:
         except GrescheckError as error:
             self._problem = error
         return not self._problem
+
+    def _prepare_proven_within(self, items: list[pytest.Item]) -> None:
+        if self.recorder:
+            items[:] = selection.in_turn(items, self.recorder.read_earlier_proofs().last_proven)
+        if self.target.is_shared and selection.only_sweeps(items):  # or our other jobs would pass for other people's
+            self.sweep = dataclasses.replace(self.sweep, hurry=Hurry(self.target.queue_timeout))
 
     def _round(self, session: pytest.Session, plans: dict[pytest.Item, planning.Plan], aftermath: Aftermath) -> None:
         pool, is_interrupted = Pool(self.target), False
@@ -214,17 +226,8 @@ class Session:
             recorder.run.notes.append(str(self._problem))
         recorder.conclude(status)
         run = recorder.run
-        files: dict[str, str] = {}
-        if self.baseline and run.finished:
-            from grescheck.results import pages  # see folder.report_file
-
-            compared = compare(self.baseline, run)
-            run.gpu_changes = compared.gpus
-            self.console.comparison = files["comparison.txt"] = pages.comparison(compared, "text")
-            files["comparison.html"] = pages.comparison(compared, "html")
-            if compared.exit_code and run.exit_code in (ExitCode.OK, ExitCode.INCONCLUSIVE):
-                run.exit_code = compared.exit_code
-                run.notes.append("a regression, lost coverage or a lost GPU against the baseline fails this run")
+        files = recorder.compare_with(self.baseline) if self.baseline and run.finished else {}
+        self.console.comparison = files.get("comparison.txt", "")
         recorder.save(files)
         return run.exit_code
 

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from enum import Enum
 
 from msgspec import Struct, field
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from grescheck.defects.shipped import defect_list
 from grescheck.errors import ExitCode
-from grescheck.model.cluster import Cluster
-from grescheck.model.plural import with_plurals
+from grescheck.model.plural import counted, with_plurals
+from grescheck.results.audit_record import AUDIT_FILE
 from grescheck.results.behaviour import FATAL
 from grescheck.results.gpu_changes import fallen_proofs, gpu_changes
 from grescheck.results.granted import difference
+from grescheck.results.kept_out import KeptOut
 from grescheck.results.losses import losses
 from grescheck.results.record import (
     INVENTORY_FILE,
@@ -28,8 +29,10 @@ from grescheck.results.record import (
     Result,
     Run,
     Verdict,
+    swept_node,
 )
 from grescheck.results.released_wording import code_and_subject
+from grescheck.results.setups import setup_changes
 from grescheck.results.stricter import is_judged_otherwise
 from grescheck.rules.identity import Fate
 from grescheck.rules.registry import OWN_ASSERTION
@@ -38,6 +41,7 @@ from grescheck.rules.registry import OWN_ASSERTION
 class Kind(str, Enum):
     REGRESSION = "regression"
     LOST_COVERAGE = "lost coverage"
+    OCCUPANCY = "lost to occupancy"  # other people's jobs were in the way, so the check cannot be compared
     FIX = "fix"
     DOCUMENTED_CHANGE = "documented change"
     NEW_COVERAGE = "new coverage"
@@ -74,18 +78,23 @@ class Comparison(Struct, frozen=True, kw_only=True):
     def headline(self) -> str:
         if _is_worse(self.changes, self.gpus):
             return "WORSE THAN BEFORE"
+        if self.exit_code == ExitCode.INCONCLUSIVE and Kind.OCCUPANCY in self.counts():
+            return "INCONCLUSIVE: OTHER JOBS WERE IN THE WAY"
         if self.gpus and self.exit_code == ExitCode.OK:
             return "NO REGRESSION, BUT GPUS HAVE CHANGED"
         return {ExitCode.OK: "NO REGRESSION", ExitCode.FAILED: "FAILED"}.get(ExitCode(self.exit_code), "INCONCLUSIVE")
 
     def counts(self) -> dict[Kind, int]:
-        counted = Counter(change.kind for change in self.changes)
-        return {kind: counted[kind] for kind in Kind}
+        found = Counter(change.kind for change in self.changes)
+        return {kind: found[kind] for kind in Kind if found[kind] or kind is not Kind.OCCUPANCY}
 
     def groups(self, kind: Kind) -> list[list[Change]]:
         """Changes of one kind, those with the same cause together."""
-        grouped = defaultdict(list)
+        grouped: dict[object, list[Change]] = defaultdict(list)
         for change in (change for change in self.changes if change.kind is kind):
+            if kind is Kind.OCCUPANCY and not change.excuses:  # on a full cluster there are hundreds
+                grouped["", tuple(re.sub(r"\d+", "", each) for each in change.details)].append(change)
+                continue
             cause = tuple(excuse.id for excuse in change.excuses) or change.id.partition("[")[0]
             grouped[cause, change.losses if change.excuses else change.details].append(change)
         return list(grouped.values())
@@ -95,7 +104,12 @@ _EXECUTED = (Verdict.PASS, Verdict.KNOWN, Verdict.FAIL)  # from best to worst
 
 
 def compare(old: Run, new: Run) -> Comparison:
-    before, after = ({result.id: result for result in run.results} for run in (old, new))
+    # Where earlier proofs stand in, the node's job was a smaller one, or there was none.
+    stood_in = {node.name for run in (old, new) for node in run.coverage if node.earlier}
+    before, after = (
+        {each.id: replace(each, jobs=()) if swept_node(each.id) in stood_in else each for each in run.results}
+        for run in (old, new)
+    )
     excuses = {excuse.id: excuse for excuse in (*old.excuses, *new.excuses)}
     changes = [_change(id, before.get(id), after.get(id), excuses) for id in {**before, **after}]
     same_slurm = bool(old.cluster and new.cluster and old.cluster.version == new.cluster.version)
@@ -107,11 +121,44 @@ def compare(old: Run, new: Run) -> Comparison:
         else each
         for each in changes
     ]
-    changes, gpus = list(_with_less_proof(changes, old, new)), gpu_changes(old, new)
-    code = ExitCode.FAILED if _is_worse(changes, gpus) else ExitCode.OK
+    others, gpus = KeptOut(old, new), gpu_changes(old, new)
+    changes = [
+        _allowing_for_others(each, before.get(each.id), after.get(each.id), others)
+        for each in _with_less_proof(changes, old, new)
+    ]
+    kept_out = sum(change.kind is Kind.OCCUPANCY for change in changes)
+    code = ExitCode.FAILED if _is_worse(changes, gpus) else ExitCode.INCONCLUSIVE if kept_out else ExitCode.OK
     first, second = (f"{run.target}, {run.started}" for run in (old, new))
     caveats = list(_caveats(old, new))
+    if code is ExitCode.INCONCLUSIVE:
+        caveats.append(
+            f"Inconclusive: coverage was lost only to occupancy. Other jobs kept out {counted(kept_out, 'check')}."
+        )
     return Comparison(old=first, new=second, caveats=caveats, changes=changes, exit_code=code.value, gpus=gpus)
+
+
+def _allowing_for_others(change: Change, old: Result | None, new: Result | None, others: KeptOut) -> Change:
+    unchanged = Change(change.id, Kind.UNCHANGED, change.old, change.new)
+    if old and new and change.id.startswith(AUDIT_FILE):  # each audit judges other jobs
+        is_fixed = old.verdict is Verdict.FAIL and change.kind is Kind.FIX and new.verdict is not Verdict.FAIL
+        return change if is_fixed or (new.verdict is Verdict.FAIL and change.kind is Kind.REGRESSION) else unchanged
+    if change.kind is Kind.LOST_COVERAGE and new is None and others.needs_no_aftermath(change.id):
+        return unchanged
+    if change.kind is Kind.LOST_COVERAGE and others.explains_lost_coverage(old, new):
+        return replace(change, kind=Kind.OCCUPANCY, reproducer="")
+    if change.kind is Kind.REGRESSION and others.explains_a_known_defect(old, new):
+        why = "the cluster is the same, and other jobs decide whether this known defect shows"
+        return replace(change, kind=Kind.OCCUPANCY, details=(why, *change.details))
+    if (
+        change.kind is Kind.FIX
+        and new
+        and not new.jobs
+        and swept_node(change.id)
+        and old
+        and old.verdict is Verdict.KNOWN
+    ):
+        return unchanged  # no job was there to show the defect
+    return change
 
 
 def _is_worse(changes: list[Change], gpus: list[GpuChange]) -> bool:
@@ -197,12 +244,15 @@ def _what_broke(check_id: str, finding: Finding) -> tuple[str, ...]:
 
 def _with_less_proof(changes: list[Change], old: Run, new: Run) -> Iterator[Change]:
     """A node's sweep can keep its verdict, and still prove fewer GPUs, or prove them less far."""
-    before, after = ({node.name: len(node.proven) for node in run.coverage} for run in (old, new))
+    before, after = ({node.name: node.proven_count for node in run.coverage} for run in (old, new))
     earlier = {node.name: node for node in old.coverage}
     fallen = {node.name: fallen_proofs(earlier[node.name], node) for node in new.coverage if node.name in earlier}
+    has_earlier = {node.name for run in (old, new) for node in run.coverage if node.earlier}
     for change in changes:
-        node = change.id.partition("[")[2].removesuffix("]") if change.id.startswith(SWEEP_FILE) else ""
+        node = swept_node(change.id)
         lost = fallen.get(node, [])
+        if node in has_earlier and "--payload" in old.selection and "--payload" not in new.selection:
+            lost = ["the payload no longer runs"]
         if after.get(node, 0) < before.get(node, 0):
             lost = [f"proven GPUs: {before[node]} -> {after.get(node, 0)}", *lost]
         if lost and change.kind not in _WORSE:
@@ -249,20 +299,4 @@ def _caveats(old: Run, new: Run) -> Iterator[str]:
             )
     if old.sandbox != new.sandbox:
         yield "The clusters differ: one is a sandbox."
-    if old.cluster and new.cluster:
-        before, after = _facts(old.cluster), _facts(new.cluster)
-        for key in {**before, **after}:
-            if (before.get(key) or None) != (after.get(key) or None):
-                yield f"The clusters differ in {key}: {before.get(key) or 'none'} -> {after.get(key) or 'none'}"
-
-
-def _facts(cluster: Cluster) -> dict[str, object]:
-    facts: dict[str, object] = {"name": cluster.name, "Slurm version": cluster.version, **asdict(cluster.settings)}
-    for partition in cluster.partitions:
-        facts.update({f"{key} of partition {partition.name}": value for key, value in asdict(partition).items()})
-    shapes = Counter(
-        f"nodes {'in' if node.in_service else 'out of'} service with {node.gres or 'no GRES'}, "
-        f"{node.usable_cpus} CPUs and {node.usable_memory}M"
-        for node in cluster.nodes
-    )
-    return {**facts, **shapes}
+    yield from (f"The clusters differ in {change}" for change in setup_changes(old, new))

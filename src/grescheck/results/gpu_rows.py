@@ -19,6 +19,7 @@ _FATES = {code.value: fate for fate, code in CODES.items()}
 
 class GpuVerdict(TextEnum):
     PROVEN = "proven"
+    PROVEN_EARLIER = "proven earlier"  # within --proven-within; other jobs hold it now
     FAILED = "failed"
     UNDECIDED = "undecided"  # it was allocated, and the evidence could not tell
     NOT_TESTED = "not tested"
@@ -31,6 +32,7 @@ class GpuRow(NamedTuple):
     level: Proof | None = None  # None where the record has no details of it
     fate: Fate | None = None  # against the site file or the baseline
     problem: str = ""
+    proven_on: str = ""  # the date, if an earlier run proved it
 
     @property
     def needs_attention(self) -> bool:
@@ -59,8 +61,13 @@ def _rows(node: NodeCoverage, offered: int, findings: Sequence[Finding], changes
     lost = _lost(node.name, findings, changes)
     # A site file's count includes the lost GPUs, which have rows of their own.
     count = min(node.gpus, max(offered, node.gpus - len(lost)))
-    rows = []
+    rows, earlier = [], {each.gpu.index: each for each in node.earlier}
     for index in sorted({*range(count), *details, *node.proven, *node.failed}):
+        if proof := earlier.get(index):
+            level, date = None if proof.gpu.proof is Proof.BOOKED else proof.gpu.proof, proof.started[:10]
+            why_not = f"other jobs hold it; last proven on {date}"
+            rows.append(GpuRow(proof.gpu, GpuVerdict.PROVEN_EARLIER, level, None, why_not, date))
+            continue
         own = [each for each in findings if each.rule == OWN_ASSERTION and each.subject == str(index)]
         changed = [each for each in changes if each.new and each.new.index == index]
         fates = [*(_FATES[each.code] for each in own if each.code in _FATES), *(each.kind for each in changed)]

@@ -50,13 +50,15 @@ def tiles(run: Run) -> list[Tile]:
             failures[name],
             rows[name] if name in rows else _untested(name, gpus.get(name, 0)),
         )
-        for name in sorted(shown, key=_natural_order)
+        for name in sorted(shown, key=natural_order)
     ]
 
 
 def square_style(row: GpuRow) -> str:
     """The classes of a GPU's square; see page.html."""
-    if row.verdict is GpuVerdict.PROVEN:
+    if row.verdict is GpuVerdict.PROVEN_EARLIER:
+        style = "earlier"
+    elif row.verdict is GpuVerdict.PROVEN:
         style = _BY_LEVEL[row.level]
     else:
         style = "untested" if row.verdict is GpuVerdict.NOT_TESTED else row.verdict.value
@@ -72,7 +74,8 @@ def square_title(row: GpuRow) -> str:
 
 def state(row: GpuRow) -> str:
     """Such as `proven, opened` or `failed, seen, replaced`."""
-    return ", ".join(dict.fromkeys(word.value for word in (row.verdict, row.level, row.fate) if word))
+    words = ", ".join(dict.fromkeys(word.value for word in (row.verdict, row.level, row.fate) if word))
+    return f"{words}, {row.proven_on}" if row.proven_on else words
 
 
 def sockets(gpu: SweptGpu) -> str:
@@ -85,5 +88,5 @@ def _untested(node: str, gpus: int) -> list[GpuRow]:
     return [GpuRow(SweptGpu(node=node, index=index), GpuVerdict.NOT_TESTED) for index in range(gpus)]
 
 
-def _natural_order(name: str) -> str:
+def natural_order(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

@@ -7,6 +7,7 @@ import functools
 import itertools
 import re
 import sys
+import urllib.parse
 from pathlib import Path
 
 import jinja2
@@ -18,7 +19,11 @@ from grescheck.model.plural import counted
 from grescheck.results import gpu_changes, node_map, text
 from grescheck.results.compare import Comparison, Kind
 from grescheck.results.headings import heading
-from grescheck.results.record import Run, Verdict
+from grescheck.results.history import Past
+from grescheck.results.proof_map import AGES
+from grescheck.results.record import FILE_NAME, Run, Verdict
+from grescheck.results.timeline import outcome
+from grescheck.results.trend import Trend
 
 _NODES_PER_BLOCK = 100
 
@@ -38,7 +43,7 @@ def report(run: Run) -> str:
         blocks=blocks,
         node_map=node_map,
         notable=[row for tile in tiles for row in tile.gpus if row.needs_attention],
-        has_details=any(node.details for node in run.coverage),
+        has_details=any(node.details or node.earlier for node in run.coverage),
         excused=excused,
         Verdict=Verdict,
         fold=hostlist.fold,
@@ -50,8 +55,20 @@ def comparison(compared: Comparison, form: str) -> str:
     """As text, markdown, json or html."""
     if form == "json":
         return msgspec.json.format(msgspec.json.encode(compared)).decode() + "\n"
-    kinds = [kind for kind in Kind if kind is not Kind.UNCHANGED]
+    kinds = [kind for kind in compared.counts() if kind is not Kind.UNCHANGED]
     return _render(f"comparison.{COMPARISON_FORMS[form]}", compared=compared, kinds=kinds, gpu_changes=gpu_changes)
+
+
+def trend(shown: Trend, form: str) -> str:
+    """As html or txt."""
+
+    @functools.cache
+    def link(run: Past) -> str:
+        report = run.file.with_name("report.html")
+        file = report if run.file.name == FILE_NAME and report.is_file() else run.file
+        return f"./{urllib.parse.quote(bytes(file.relative_to(shown.folder)))}"
+
+    return _render(f"trend.{form}", trend=shown, ages=AGES, outcome=outcome, link=link, Verdict=Verdict)
 
 
 def _render(template: str, **values: object) -> str:
@@ -79,4 +96,6 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters["md"] = lambda value: re.sub(r"([\\`*_\[\]<>|&~#!])", r"\\\1", " ".join(str(value).split()))
+    environment.filters["day"] = lambda run: f"{run.started:%Y-%m-%d}"
+    environment.filters["minute"] = lambda run: f"{run.started:%Y-%m-%d %H:%M}"
     return environment

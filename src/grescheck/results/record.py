@@ -154,6 +154,11 @@ class Run(Struct, kw_only=True):
         return Counter(result.verdict for result in self.results)
 
 
+def swept_node(check_id: str) -> str:
+    """The node, if this is the sweep's check of one."""
+    return check_id.partition("[")[2].removesuffix("]") if check_id.startswith(SWEEP_FILE) else ""
+
+
 def kind_of(selection: Mapping[str, str]) -> str:
     """`audit`, `sweep` for a run that selects only that, or else `checks`."""
     if "audit" in selection:

@@ -156,7 +156,7 @@ def by_reason(results: Iterable[Result], verdict: Verdict) -> dict[str, list[Res
 
 def coverage_line(run: Run) -> str:
     coverage = run.coverage
-    proven, gpus = sum(len(node.proven) for node in coverage), sum(node.gpus for node in coverage)
+    proven, gpus = sum(node.proven_count for node in coverage), sum(node.gpus for node in coverage)
     nodes = f"{sum(node.is_complete for node in coverage):,} of {counted(len(coverage), 'node')}"
     line = f"{proven:,} of {counted(gpus, 'GPU')} on {nodes}"
     return f"{line} ({PARTIAL_SWEEP})" if run.sweep_is_partial else line
@@ -167,6 +167,8 @@ def coverage_with_levels(run: Run) -> str:
     proven = Counter(gpu.proof for node in run.coverage for gpu in node.details if gpu.index in node.proven)
     undecided = sum(gpu.index not in (*node.proven, *node.failed) for node in run.coverage for gpu in node.details)
     levels = ", ".join(f"{proven[level]:,} {level}" for level in reversed(Proof) if proven[level])
+    if earlier := sum(len(node.earlier) for node in run.coverage):
+        levels = ", ".join(filter(None, (levels, f"{earlier:,} proven by earlier runs")))
     line = f"{coverage_line(run)}: {levels}" if levels else coverage_line(run)
     return f"{line}; {undecided:,} undecided" if undecided else line
 
@@ -206,6 +208,8 @@ def summary(run: Run) -> list[str]:
         ]
         if len(reasons) > most:
             lines.append(f"{verdict.value}: {counted(len(reasons) - most, 'more reason')}, in report.html")
+    if kept_out := sum(result.cause == Cause.OTHER_JOBS for result in run.results):
+        lines.append(f"occupancy: other jobs were all that kept {counted(kept_out, 'check')} from being judged")
     if run.coverage:
         title = "sweep with the payload" if "--payload" in run.selection else "sweep"
         lines.append(f"{title}: {coverage_with_levels(run)}")

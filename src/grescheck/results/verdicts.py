@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from grescheck.defects.entries import Defect, explaining
 from grescheck.defects.facts import job_of
 from grescheck.defects.shipped import known_defects
-from grescheck.errors import NoEvidence, NotApplicable
+from grescheck.errors import Cause, HeldByOthers, NoEvidence, NotApplicable
 from grescheck.jobs.work import Work
 from grescheck.model import hostlist
 from grescheck.model.job import Job
@@ -59,7 +59,7 @@ class Assessor:
             verdict = Verdict.FAIL
         elif isinstance(error, NoEvidence):
             verdict, reason = Verdict.INCONCLUSIVE, str(error)
-            blank = replace(blank, cause=error.cause.value)
+            blank = replace(blank, cause=(Cause.OTHER_JOBS if work.kept_out else error.cause).value)
         elif error and not isinstance(error, (AssertionError, NotApplicable)):
             verdict, reason = Verdict.INCONCLUSIVE, f"{type(error).__name__}: {error}"
             blank = replace(blank, is_our_error=True)
@@ -68,6 +68,7 @@ class Assessor:
             reason = "; ".join(dict.fromkeys(self.excuses[finding.excused_by].title for finding in findings))
         elif error:
             verdict, reason = Verdict.NOT_APPLICABLE, str(error)
+            blank = replace(blank, cause=Cause.OTHER_JOBS.value if isinstance(error, HeldByOthers) else "")
         elif unmodelled := [option for job in jobs for request in job.requests for option in request.unmodelled]:
             silent = dict.fromkeys(rule.id for job in jobs for rule in judge(job).unjudged)
             reason = f"not judged by {', '.join(silent)}, since we do not model {' '.join(unmodelled)}"

@@ -13,6 +13,7 @@ from grescheck.model.plural import counted
 from grescheck.model.submission import Submission
 from grescheck.model.units import divide_up
 from grescheck.slurm import messages
+from grescheck.workflows.hurry import Wait
 from grescheck.workflows.sweep_jobs import Sweep, free_gpus, job_for
 
 
@@ -20,6 +21,7 @@ from grescheck.workflows.sweep_jobs import Sweep, free_gpus, job_for
 class Booked:
     jobs: list[Job]  # each ran, and they held their GPUs at the same time
     obstacle: str = ""  # why they do not have all that were free
+    waited_for: str = ""  # Slurm's reason, if one stayed pending
 
 
 class _TooLarge(NoEvidence):
@@ -34,7 +36,7 @@ def book(scenario: Scenario, node: Node, sweep: Sweep, submissions: list[Submiss
     turned_away: NoEvidence | None = None
     for submission in submissions:
         try:
-            return _run(scenario, [submission], node)
+            return _run(scenario, [submission], node, sweep)
         except _TooLarge as error:
             too_large.append((submission, error))
         except TurnedAway as error:  # such as from a partition for its owners only
@@ -56,7 +58,8 @@ def _in_smaller_jobs(
         pieces = [gpus[at : at + size] for at in range(0, len(gpus), size)]
         most = 1 if refusal.at_once else scenario.target.most_jobs_in_a_scenario
         try:
-            booked = _run(scenario, [job_for(scope, node, partition, sweep, each) for each in pieces[:most]], node)
+            jobs = [job_for(scope, node, partition, sweep, each) for each in pieces[:most]]
+            booked = _run(scenario, jobs, node, sweep)
         except _TooLarge as error:
             refusal, refused = error, len(scenario.work.jobs)
             continue
@@ -68,13 +71,15 @@ def _in_smaller_jobs(
             return booked
         if refusal.at_once:
             return Booked(booked.jobs, f"{refusal.said} allows {size} at once, and a job cannot choose which it gets")
-        return Booked(booked.jobs, f"{limit}, and {booked.obstacle or f'that needs --max-jobs={len(pieces)}'}")
+        obstacle = booked.obstacle or f"that needs --max-jobs={len(pieces)}"
+        return Booked(booked.jobs, f"{limit}, and {obstacle}", booked.waited_for if len(pieces) <= most else "")
     return None
 
 
-def _run(scenario: Scenario, submissions: list[Submission], node: Node) -> Booked:
+def _run(scenario: Scenario, submissions: list[Submission], node: Node, sweep: Sweep) -> Booked:
+    wait = Wait(sweep.hurry, scenario, node) if sweep.hurry else None
     try:
-        together = run_together(scenario, submissions, node.name, first_must_run=True)
+        together = run_together(scenario, submissions, node.name, first_must_run=True, gives_up=wait)
     except TurnedAway as error:
         if messages.GPU_LIMIT.search(error.said) or messages.OVER_A_LIMIT.search(error.said):
             raise _TooLarge(str(error), error.cause, error.said) from error
@@ -83,7 +88,9 @@ def _run(scenario: Scenario, submissions: list[Submission], node: Node) -> Booke
     failed = next((job for job in together.jobs if job not in ran), None)
     said = failed.evidence.messages or (failed.allocation.reason if failed.parts else "") if failed else together.reason
     if ran:
-        return Booked(ran, f"one did not run: {said}" if len(ran) < len(submissions) else "")
+        return Booked(ran, f"one did not run: {said}" if len(ran) < len(submissions) else "", together.reason)
+    if wait and wait.gave_up:
+        raise NoEvidence(f"other jobs are ahead of its job, which pended with {said}", Cause.OTHER_JOBS, said)
     problem = f"its job did not run in {submissions[0].requests[0].partition or scenario.scope.partition.name}: {said}"
     if failed and not failed.refused:
         raise NoEvidence(problem, Cause.UNDECIDABLE, said)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Optional
 
-from grescheck.errors import Cause, NoEvidence, NotApplicable
+from grescheck.errors import Cause, HeldByOthers, NoEvidence
+from grescheck.jobs.others import is_in_use
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Partition
 from grescheck.model.gres import GPU, Gres, count_of
@@ -19,6 +20,7 @@ from grescheck.model.small_memory import small_memory
 from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
 from grescheck.rules.admission import Decision, admit
+from grescheck.workflows.hurry import Hurry
 
 Types = Sequence[Optional[str]]  # an entry for each GPU; None where the job names no type
 
@@ -30,20 +32,23 @@ class Sweep:
     payload: str = ""  # shell code to run on each GPU
     payload_timeout: int = 0  # in seconds
     declared: Cluster | None = None  # the site file's cluster
+    hurry: Hurry | None = None  # with --proven-within, when no job waits long for other jobs
 
 
-def submissions_for(scope: Scope, name: str, sweep: Sweep) -> list[Submission]:
-    """One for each partition that could take the node's job, the likeliest first."""
-    node = scope.cluster.nodes_by_name.get(name)
+def submissions_for(scope: Scope, name: str, sweep: Sweep, now: Node | None = None) -> list[Submission]:
+    """One for each partition that could take the node's job, the likeliest first. `now` is a fresh reading of it."""
+    node = now or scope.cluster.nodes_by_name.get(name)
     if node is None or not node.gpu_count:
         raise NoEvidence("the cluster has no such GPU node", Cause.NODES_UNAVAILABLE)
     if not node.in_service or not scope.may_use(node):
         raise NoEvidence(f"it is {node.state}: {node.reason or 'no reason given'}", Cause.NODES_UNAVAILABLE)
-    if not node.free_gpus:
-        held = "other jobs hold all of its GPUs"
-        raise NotApplicable(held) if scope.sandbox else NoEvidence(held, Cause.OTHER_JOBS)
     if not (partitions := _partitions_of(scope, node)):
         raise NoEvidence("it is in no partition that is up and that the run may use", Cause.NODES_UNAVAILABLE)
+    if not node.free_gpus:
+        held = "other jobs hold all of its GPUs"
+        raise HeldByOthers(held) if scope.sandbox else NoEvidence(held, Cause.OTHER_JOBS)
+    if sweep.hurry and not (partitions := [each for each in partitions if _has_room(scope, node, each)]):
+        raise NoEvidence("other jobs hold the CPUs or memory that its free GPUs need", Cause.OTHER_JOBS)
     names = [None if each is scope.partition else each.name for each in partitions]
     choices = [job_for(scope, node, each, sweep, free_gpus(scope, node)) for each in names]
     return [each for each in choices if _must_run(each, scope)] or choices[:1]
@@ -81,7 +86,7 @@ def job_for(scope: Scope, node: Node, partition: str | None, sweep: Sweep, gpus:
     lean = plain.but(cpus_per_task=1, mem=_small_memory(scope, node, partition))
     default_cpus = node.free_gpus * scope.cluster.def_cpu_per_gpu(_partition(scope, partition))
     is_tight = len(gpus) < len(free_gpus(scope, node)) or default_cpus > node.usable_cpus - node.used_cpus
-    choices += [lean] if is_tight else [plain, lean]
+    choices += [lean] if is_tight or (sweep.hurry and is_in_use(node)) else [plain, lean]
     # In a sandbox, the vendor's tool would list the host's own GPUs, and not the node's made-up ones.
     template = Submission(launcher=Launcher(scope.policy.launchers[0]), list_devices=not scope.sandbox)
     template = template.but(payload=sweep.payload, payload_timeout=sweep.payload_timeout if sweep.payload else 0)
@@ -117,6 +122,15 @@ def _partition(scope: Scope, name: str | None) -> Partition:
 
 def _small_memory(scope: Scope, node: Node, partition: str | None) -> int:
     return small_memory(scope.cluster, _partition(scope, partition), node.name)
+
+
+def _has_room(scope: Scope, node: Node, partition: Partition) -> bool:
+    """For even the smallest job."""
+    if scope.cluster.tracks_memory(partition) and 0 < node.used_memory >= node.usable_memory:
+        return False
+    if partition.over_subscribe == "exclusive":
+        return not node.used_cpus
+    return partition.over_subscribe.startswith("force") or node.used_cpus < node.usable_cpus
 
 
 def _must_run(submission: Submission, scope: Scope) -> bool:
