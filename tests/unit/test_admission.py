@@ -46,7 +46,15 @@ def decide(options, cluster="mixed", version="24.11.5"):
         ("-N2 --gpus-per-task=1", OPEN),
         ("-n2 --gpus=1 --cpus-per-gpu=1", OPEN),
         ("--gpus=1 --exclusive --mem-per-gpu=9000", OPEN),
-        ("--gpus=1 --constraint=fast", OPEN),
+        ("--gpus=1 --constraint=fast", REFUSE),
+        ("--gpus=1 --constraint=[fast|slow]", OPEN),
+        ("-N1 -n2 --gres=gpu:2 --ntasks-per-socket=1", RUN),
+        ("-N1 -n3 --gres=gpu:3 --ntasks-per-socket=1", REFUSE),
+        ("-N1 --ntasks-per-node=3 --gres=gpu:3 --ntasks-per-socket=1", REFUSE),
+        ("--gres=gpu:3 --ntasks-per-socket=1", OPEN),
+        ("-n8 -N1 --gpus=1 --ntasks-per-core=1", RUN),
+        ("--gpus=1 --time=4:00:00 --time-min=1:00:00", RUN),
+        ("--gpus=1 --time=1:00:00 --time-min=4:00:00", REFUSE),
     ],
 )
 def test_decisions(options, decision):

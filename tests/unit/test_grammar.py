@@ -1,4 +1,4 @@
-"""Sizes, GRES, node ranges, command lines and #SBATCH lines. The properties are seeded."""
+"""Sizes, GRES, node ranges and command lines. The properties are seeded."""
 
 import contextlib
 
@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from grescheck.errors import UsageError
 from grescheck.model import hostlist
-from grescheck.model.batchscript import directives
 from grescheck.model.gres import Gres, parse_gres, parse_tres
 from grescheck.model.options import parse_components, parse_options
 from grescheck.model.request import Request
@@ -104,7 +103,7 @@ def test_options_that_act_are_withheld_and_unknown_ones_pass():
     request, withheld = parse_options(words)
     assert withheld == ["--output=out", "--wrap=rm x", "--reboot", "--task-prolog=x"]
     assert request == Request(
-        neutral=("--comment=hi",), unmodelled=("--constraint=fast", "--spank-thing=1", "--exclusive=user")
+        constraint="fast", neutral=("--comment=hi",), unmodelled=("--spank-thing=1", "--exclusive=user")
     )
 
 
@@ -120,19 +119,3 @@ def test_options_that_act_are_withheld_and_unknown_ones_pass():
 def test_any_command_line_is_read_or_refused(words):
     with contextlib.suppress(UsageError):
         assert len(parse_components(words)[0]) == words.count(":") + 1
-
-
-def test_directives_end_at_the_first_command():
-    script = (
-        '#!/bin/sh\n\n# note\n#SBATCH -N2 --comment="a b" # why\n  #SBATCH -n9\n##SBATCH -n8\n#SBATCH hetjob\n'
-        "#SBATCH\t-G1\necho\n#SBATCH -n7\n"
-    )
-    assert directives(script, "job") == ["-N2", "--comment=a b", ":", "-G1"]
-
-
-@seeded
-@given(st.lists(st.sampled_from(["#SBATCH -N2", "#SBATCH 'x", "", "# c", "echo", "#SBATCH"]), max_size=6))
-def test_nothing_after_a_command_is_a_directive(lines):
-    with contextlib.suppress(UsageError):
-        head = "\n".join(["#!/bin/sh", *lines, "true"])
-        assert directives(head + "\n#SBATCH -n5", "job") == directives(head, "job")

@@ -1,73 +1,182 @@
-"""`grescheck check`: runs one request with the probe in place of a program, and shows every rule's verdict."""
+"""`grescheck check`: runs one request or script with the probe in place of a program, and shows each rule's verdict."""
 
 from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Callable
+
+from msgspec.structs import replace
 
 from grescheck import output
 from grescheck.errors import Cause, ExitCode, NoEvidence, UsageError
-from grescheck.files import read_text
 from grescheck.jobs.pool import Pool
-from grescheck.model.batchscript import directives
+from grescheck.jobs.work import Work
+from grescheck.model import hostlist
+from grescheck.model.batchscript import Mistake
 from grescheck.model.job import Job
+from grescheck.model.option_names import Getopt
 from grescheck.model.options import parse_components
-from grescheck.model.plural import counted
+from grescheck.model.plural import joined
 from grescheck.model.scope import Scope
 from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
 from grescheck.plugin.console import wait_showing
-from grescheck.results import text
+from grescheck.results import account, text
+from grescheck.results.account import labelled
 from grescheck.results.record import Result, Verdict
+from grescheck.results.step_view import StepView, own_step_views, views_of_a_script
 from grescheck.results.verdicts import Assessor
 from grescheck.rules.admission import Decision, admit
-from grescheck.rules.judge import judge
-from grescheck.rules.outcome import what_happened
-from grescheck.rules.wording import listed
+from grescheck.rules.shortage import needs_more_nodes
 from grescheck.signals import uninterrupted
+from grescheck.slurm import messages
+from grescheck.target.base import Target
 from grescheck.target.choice import target_from
+from grescheck.workflows.script_files import Script, read_script
+from grescheck.workflows.script_job import ScriptJob, opened_for_scripts
+from grescheck.workflows.script_plan import Planner
+
+_KEPT = "the cluster kept its promises"
 
 
 def main(options: argparse.Namespace) -> int:
-    submission, withheld = _submission(options)
+    if bool(options.script) == bool(options.rest):
+        raise UsageError("give either a batch script, or Slurm's options after --, as in: grescheck check -- --gpus=2")
+    if options.rest:
+        return _check_options(options)
+    script = read_script(Path(options.script))
+    try:
+        return _check_script(script, options)
+    except Mistake as mistake:
+        raise UsageError(text.printable(f"{script.path}: {mistake}")) from mistake
+
+
+def _check_options(options: argparse.Namespace) -> int:
+    launcher = Launcher(options.launcher or Launcher.SRUN)
+    components, withheld = parse_components(options.rest, Getopt(launcher))
+    if job_id := next((each.partition("=")[2] for each in withheld if each.startswith("--jobid=")), None):
+        raise UsageError(f"`check` sends a new job. For one that exists, use: grescheck explain {job_id}")
+    # An array's elements are all alike.
+    withheld += [f"--array={each.array}" for each in components if each.array]
+    submission = Submission(tuple(each.but(array=None) for each in components), launcher)
     with target_from(options) as target:
-        print(f"grescheck: checking {target.label}")
-        confined = target.scope.confine(submission, as_typed=True)
-        _require_its_nodes(submission, confined, target.scope)
-        output.stop_if_lost()
-        pool = Pool(target)
-        try:
-            future = pool.job(confined)
-            work = wait_showing(future, pool.progress, lambda line: print(line, file=sys.stderr))
-        finally:
-            with uninterrupted():
-                pool.close()
-        assessor = Assessor(command_prefix=target.command_prefix)
-        result = assessor.assess(Result(id="check", verdict=Verdict.PASS), work)
-    lines = [f"withheld:  {' '.join(withheld)}"] if withheld else []
-    lines += [line for job in work.jobs for line in (*_account(job), "", *_verdicts(job, result))]
+        _introduce(target, submission, withheld)
+        _require_known_nodes(submission, target)
+        work, pool = _run(target, submission, lambda pool: pool.job(target.scope.confine(submission, as_typed=True)))
+        steps = [view for job in work.jobs if job.ran for view in own_step_views(job)]
+        verdict, code = _report(work, steps, pool)
+    return _conclude(target, verdict + _pointer_to(steps), code)
+
+
+def _check_script(script: Script, options: argparse.Namespace) -> int:
+    chosen = target_from(options)
+    with opened_for_scripts(chosen) as first:
+        job = ScriptJob(Planner(first, chosen.options.submit).plan(script.text), first)
+        job.submission = job.submission.but(launcher=Launcher(options.launcher or Launcher.SBATCH))
+        with job.in_its_partition(first) as target:
+            _introduce(target, job.submission, job.plan.withheld)
+            _show(labelled("note", filter(None, (script.flaw, *job.plan.notes))))
+            work, pool = _run(target, job.submission, job.send)
+            work = job.settled(work)
+            steps = [view for each in work.jobs for view in views_of_a_script(each, job.plan)]
+            unjudged = labelled("unjudged", (f"line {line}: {why}" for line, why in job.plan.unjudged.items()))
+            verdict, code = _report(work, steps, pool, unjudged)
+    if code is ExitCode.OK and job.refusal_as_written and not work.jobs[0].refused:
+        verdict = f"no evidence: the probe ran, but sbatch refuses the script as written: {job.refusal_as_written}"
+        code = ExitCode.INCONCLUSIVE
+    unexplained = [step for step in steps if step.line and not (step.tasks or step.waits or step.why_not)]
+    for step in unexplained if code is ExitCode.OK else ():
+        if not messages.STEP_IS_REFUSED.search("\n".join(step.said)):
+            raise Mistake(step.line, f"srun fails: {'; '.join(step.said)}")
+        verdict, code = "no evidence: Slurm refuses a step, and we cannot tell whether rightly", ExitCode.INCONCLUSIVE
+    flaw = "; sbatch refuses the file as it is saved" if script.flaw else ""
+    return _conclude(target, verdict + _pointer_to(steps) + flaw, code)
+
+
+def _pointer_to(steps: list[StepView]) -> str:
+    """For a reader of the last line alone."""
+    lines = [str(step.line) for step in steps if step.needs_attention and step.line]
+    if lines:
+        return f"; see the srun on {'line' if len(lines) == 1 else 'lines'} {joined(lines)}"
+    return "; see what its step shows" if any(step.needs_attention for step in steps) else ""
+
+
+def _introduce(target: Target, submission: Submission, withheld: list[str]) -> None:
+    print(f"grescheck: checking {target.label}")
+    if target.is_shared:
+        confined = target.scope.confine(submission, as_typed=True).requests
+        withheld += [f"--time={own.time}" for own, sent in zip(submission.requests, confined) if own.time != sent.time]
+    _show([*labelled("note", target.notes), *labelled("withheld", [" ".join(withheld)] if withheld else [])])
+
+
+def _run(target: Target, submission: Submission, send: Callable[[Pool], Future[Work]]) -> tuple[Work, Pool]:
+    _require_its_nodes(submission, target.scope.confine(submission, as_typed=True), target.scope)
+    output.stop_if_lost()
+    pool = Pool(target)
+    try:
+        return wait_showing(send(pool), pool.progress, lambda line: print(line, file=sys.stderr)), pool
+    finally:
+        with uninterrupted():
+            pool.close()
+
+
+def _report(work: Work, steps: list[StepView], pool: Pool, unjudged: Sequence[str] = ()) -> tuple[str, ExitCode]:
+    """Prints all but the last line."""
+    assessor = Assessor(command_prefix=pool.target.command_prefix)
+    result = assessor.assess(Result(id="check", verdict=Verdict.PASS), work)
+    doubt = next(filter(None, (_why_a_refusal_proves_nothing(job, pool.target) for job in work.jobs)), "")
+    if doubt:
+        result = replace(result, findings=())
+    lines = []
+    for job in (*work.jobs, *work.set_aside):
+        lines += [*account.job_lines(job), *account.warning_lines(job)]
+    lines += [*(line for step in steps for line in account.step_lines(step)), *unjudged, ""]
+    lines += [line for job in work.jobs if not doubt for line in account.rule_lines(job, result)]
     lines += [
         f"known defect {each.id}: {each.title}\n  workaround: {each.workaround}" for each in assessor.excuses.values()
     ]
     lines += [line for job in result.jobs if result.findings for line in text.reproducer_lines(job)]
-    lines += [f"note:      {note}" for note in sorted(pool.notes)]
-    verdict, code = "the cluster kept its promises", ExitCode.OK
+    _show([*lines, *labelled("note", sorted(pool.notes))])
     if result.findings:
-        verdict, code = "the cluster broke a promise", ExitCode.FAILED
-        if result.verdict is Verdict.KNOWN:
-            verdict += " in a known way"
-    elif pool.left_behind or (
-        work.jobs and work.jobs[0].refused and any(each.unmodelled for each in submission.requests)
-    ):
-        verdict = "no evidence: " + (pool.left_behind or "it was refused, perhaps for an option that we do not model")
-        code = ExitCode.INCONCLUSIVE
-    elif result.verdict is not Verdict.PASS:
-        verdict = f"no evidence: {result.reason}"
+        return f"the cluster broke a promise{' in a known way' * (result.verdict is Verdict.KNOWN)}", ExitCode.FAILED
+    if pool.left_behind or doubt:
+        return f"no evidence: {pool.left_behind or doubt}", ExitCode.INCONCLUSIVE
+    if result.verdict is not Verdict.PASS:
         code = ExitCode.INTERNAL_ERROR if result.is_our_error else ExitCode.INCONCLUSIVE
-    print(text.printable("\n".join([*lines, f"grescheck: on {target.label}, {verdict}"])))
-    return code
+        return f"no evidence: {result.reason}", code
+    return _KEPT if work.jobs[0].ran else f"{_KEPT}, and the job does not run", ExitCode.OK
+
+
+def _why_a_refusal_proves_nothing(job: Job, target: Target) -> str:
+    if not job.refused:
+        return ""
+    must_be_refused = admit(job.requests, job.cluster).decision is Decision.MUST_BE_REFUSED
+    if target.layout and target.layout.left_out_nodes and needs_more_nodes(job.requests, job.cluster):
+        return f"it may fit the site, since the twin leaves out {target.layout.left_out_nodes}"
+    if must_be_refused:
+        return ""
+    if unmodelled := [option for request in job.requests for option in request.unmodelled]:
+        return f"it was refused, perhaps for an option that we do not model: {' '.join(unmodelled)}"
+    neutral = [option for request in job.requests for option in request.neutral]
+    if neutral and job.evidence.messages and not messages.FROM_THE_CONTROLLER.search(job.evidence.messages):
+        return f"{job.launcher} itself refused it, perhaps for {' '.join(neutral)}"
+    if (
+        job.submission.is_script
+        and job.cluster.settings.job_submit_plugins
+        and not messages.FOR_ITS_SIZE.search(job.evidence.messages)
+    ):
+        return "it was refused, perhaps by the site's job_submit plugin"
+    return ""
+
+
+def _require_known_nodes(submission: Submission, target: Target) -> None:
+    named = {name for each in submission.requests for name in hostlist.expand(each.exclude or "")}
+    if unknown := named - target.scope.cluster.nodes_by_name.keys() - target.scope.cluster.hidden_nodes:
+        raise UsageError(f"--exclude: the {target.kind} has no node {hostlist.fold(unknown)}")
 
 
 def _require_its_nodes(typed: Submission, confined: Submission, scope: Scope) -> None:
@@ -83,52 +192,11 @@ def _require_its_nodes(typed: Submission, confined: Submission, scope: Scope) ->
         )
 
 
-def _submission(options: argparse.Namespace) -> tuple[Submission, list[str]]:
-    if bool(options.script) == bool(options.rest):
-        raise UsageError("give either a batch script, or Slurm's options after --, as in: grescheck check -- --gpus=2")
-    words = options.rest or _read_script(Path(options.script))
-    components, withheld = parse_components(words)
-    # An array's elements are all alike.
-    withheld += [f"--array={each.array}" for each in components if each.array]
-    launcher = Launcher(options.launcher or (Launcher.SBATCH if options.script else Launcher.SRUN))
-    return Submission(tuple(each.but(array=None) for each in components), launcher), withheld
+def _conclude(target: Target, verdict: str, code: ExitCode) -> int:
+    _show([f"grescheck: on {target.label}, {verdict}"])
+    return code
 
 
-def _read_script(path: Path) -> list[str]:
-    def note(line: str) -> None:
-        print(text.printable(f"note:      {line}"))
-
-    words = directives(read_text(path), str(path), note)
-    data = path.read_bytes() if path.is_file() else b"#!"
-    if b"\r" in data or not data.startswith(b"#!"):
-        note("sbatch itself refuses this file for its line ends or encoding; save it as UTF-8 with LF and no BOM")
-    return words
-
-
-def _account(job: Job) -> Iterator[str]:
-    admission = admit(job.requests, job.cluster)
-    yield f"asked:     {job.submission}"
-    yield f"promised:  it {admission.decision.value}: {admission.reason}"
-    yield f"outcome:   {what_happened(job)}"
-    for part in (part for part in job.parts if job.ran):
-        record = part.allocation
-        totals = ", ".join(f"{name}={value}" for name, value in record.tres.items())
-        yield f"granted:   job {record.job_id} in partition {record.partition}: {totals}"
-        for node in part.nodes:
-            gres = ", ".join(
-                f"{item} at index {listed(item.indexes)}" if item.indexes else str(item)
-                for item in node.gres
-                if item.count
-            )
-            yield f"  {node.name}: {counted(node.cpus, 'CPU')}, {node.memory}M, {gres or 'no GRES'}"
-            yield from (f"    task {task.rank} sees {listed(task.devices)}" for task in part.tasks_on(node))
-
-
-def _verdicts(job: Job, result: Result) -> Iterator[str]:
-    judgement = judge(job)
-    yield from (f"pass      {rule.id:26} {rule.promise}" for rule in judgement.kept)
-    unmodelled = " ".join(option for request in job.requests for option in request.unmodelled)
-    yield from (f"unjudged  {rule.id:26} because we do not model {unmodelled}" for rule in judgement.unjudged)
-    for finding in result.findings:
-        yield f"{'KNOWN' if finding.excused_by else 'FAIL':9} {finding.rule:26} {finding.promise}  [{finding.source}]"
-        yield from (f"        {line}" for line in text.finding_lines(finding))
+def _show(lines: list[str]) -> None:
+    if lines:
+        print(text.printable("\n".join(lines)), flush=True)

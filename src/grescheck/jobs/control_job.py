@@ -9,6 +9,7 @@ from grescheck.errors import Cause, NoEvidence, TurnedAway
 from grescheck.jobs.safety import gpu_type_advice, plain_job
 from grescheck.jobs.scenario import Scenario
 from grescheck.jobs.tracker import Tracker
+from grescheck.jobs.work import Work
 from grescheck.model.evidence import Outcome
 from grescheck.model.gpu_type import lacks_a_type
 from grescheck.model.scope import Scope
@@ -31,7 +32,7 @@ class ControlJobs:
             if job.ran:
                 self._problems[key] = ""
             elif job.refused and self._scope.policy.gpu_type and any(map(lacks_a_type, job.requests)):
-                scenario.work.jobs.clear()
+                _set_aside(scenario.work)
                 problem = f"the job names no GPU type, which the site's policy demands: {what_happened(job)}"
                 raise TurnedAway(problem, job.evidence.messages)
             elif job.refused:
@@ -39,7 +40,7 @@ class ControlJobs:
                     if key not in self._problems:
                         self._problems[key] = self._problem(scenario, *key)
                 if self._problems[key]:
-                    scenario.work.jobs.clear()
+                    _set_aside(scenario.work)
                     problem = f"even a plain GPU job does not run with {job.launcher}: {self._problems[key]}"
                     raise NoEvidence(problem, Cause.POLICY)
 
@@ -56,7 +57,7 @@ class ControlJobs:
         except NoEvidence as error:
             if error.cause is Cause.QUEUE_TIMEOUT:
                 return ""
-            scenario.work.jobs.clear()  # without a control, their refusal proves nothing
+            _set_aside(scenario.work)  # without a control, their refusal proves nothing
             raise
         finally:
             tracker.close()
@@ -67,3 +68,7 @@ class ControlJobs:
 
 def _waiting_cannot_cure(reason: str) -> bool:
     return bool(messages.NEVER_FITS.search(reason) or messages.HELD_BY_POLICY.search(reason))
+
+
+def _set_aside(work: Work) -> None:
+    work.set_aside, work.jobs = work.jobs, []

@@ -41,7 +41,8 @@ class Interference:
         if unknown := nodes - self.scope.cluster.nodes_by_name.keys():
             problem = f"the job got {hostlist.fold(unknown)}, which the cluster lacked when the run began"
             raise NoEvidence(problem, Cause.CLUSTER_CHANGED)
-        self._require_unmoved(job)
+        if self._target.is_shared or not job.submission.is_script:
+            self._require_unmoved(job)
         if (job.refused or job.evidence.outcome is Outcome.STUCK) and not self._must_be_refused(job.requests):
             self._require_nodes(job.requests, connection.nodes_now(0.1))
 

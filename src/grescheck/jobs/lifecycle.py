@@ -51,6 +51,7 @@ class JobSetup(Struct, frozen=True):
     on_idle_cluster: bool  # nothing else runs there, so a job that waits for resources is stuck
     has_accounting: bool
     shorter_wait: float = 0  # in place of queue_timeout, once another job has waited that long in vain
+    is_over_max_time: bool = False  # by its own --time, so that a refusal for that is its result
 
     @property
     def time_to_start(self) -> float:
@@ -179,6 +180,8 @@ def _while_pending(progress: Progress, pending: list[Entry], said: str, now: flo
     # If a job is held within seconds, Slurm did that because it could not place it. A person is not that fast.
     if messages.NEVER_FITS.search(reason) or (reason == "JobHeldAdmin" and waited < _QUICKER_THAN_A_PERSON):
         return progress, do.ConcludePending(Outcome.HELD, job_id, reason)
+    if setup.is_over_max_time and messages.OVER_MAX_TIME.search(reason):
+        return progress, do.ConcludePending(Outcome.HELD, job_id, reason)
     if messages.HELD_BY_POLICY.search(reason):
         held = TurnedAway(f"the site holds the job: {reason}", reason)
         return replace(progress, phase=Phase.ABANDONED), do.GiveUp(held)
@@ -203,6 +206,8 @@ def _after_exit(progress: Progress, seen: saw.Exited, now: float) -> Transition:
     if seen.timed_out or messages.OUTAGE.search(seen.said):
         # The pause lets the controller work through what reached it meanwhile.
         return replace(progress, phase=Phase.CUT_OFF), do.ReadQueue(fresh=True, after=2)
+    if progress.setup.is_over_max_time and messages.OVER_MAX_TIME.search(seen.said):
+        return replace(progress, phase=Phase.OVER), do.ConcludeRefused()
     if messages.POLICY.search(seen.said):
         refusal = TurnedAway(f"the site turned the job away: {seen.said}", seen.said)
         return replace(progress, phase=Phase.OVER), do.GiveUp(refusal)

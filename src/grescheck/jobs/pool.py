@@ -227,6 +227,9 @@ class Pool:
             ticket = replace(ticket, reads_hardware=False)
         if target.is_shared and waits_for_backfill(submission):
             ticket = replace(ticket, nice=BEHIND_OUR_OTHER_JOBS)
+        if submission.is_script and not target.is_shared:
+            ticket = replace(ticket, sets_time_limit=False)
+        partitions = [self.scope.cluster.partition(each.partition) for each in submission.requests]
         steps = len(submission.components) + len(submission.steps)
         setup = JobSetup(
             launcher=submission.launcher,
@@ -238,6 +241,10 @@ class Pool:
             on_idle_cluster=alone and not target.is_shared,
             has_accounting=self.scope.cluster.settings.accounting,
             shorter_wait=self._patience.shorter_wait,
+            is_over_max_time=any(
+                partition and request.lasts_longer_than(partition.max_minutes)
+                for request, partition in zip(submission.requests, partitions)
+            ),
         )
         tracker = Tracker(submission, ticket, setup, connection, self.interference)
         self._job_table.take(records_of(submission), lambda: tracker.progress.phase in (Phase.UNSENT, Phase.SENT))

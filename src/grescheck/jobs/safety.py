@@ -22,7 +22,7 @@ from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
 from grescheck.rules.admission import Decision, admit
 from grescheck.slurm.client import Client
-from grescheck.slurm.discovery import personal_defaults
+from grescheck.slurm.discovery import personal_defaults, read_config
 from grescheck.slurm.preemption import harmless_places, partition_it_would_get, preemption_risk, preempts_anywhere
 from grescheck.target.base import Target
 
@@ -94,6 +94,8 @@ class Safety:
         for request in submission.requests:
             if self._target.is_shared and (danger := hazard(request, self._scope.cluster)):
                 raise NoEvidence(f"not sent, because {danger}; try it with --target sandbox", Cause.NOT_SENT)
+            if self._target.is_shared and (why := self._why_it_could_do_harm(request)):
+                raise NoEvidence(f"not sent, because {why}; try it on a twin", Cause.NOT_SENT)
             expected = self._scope.policy.partitions_for(submission.launcher, request.partition or "")
             for partition in dict.fromkeys(expected + self._moved_to):
                 if risk := self._why_not(partition or None, request.qos):
@@ -101,6 +103,18 @@ class Safety:
 
     def note_move(self, partitions: list[str]) -> None:
         self._moved_to += partitions
+
+    def _why_it_could_do_harm(self, request: Request) -> str:
+        """For options that only users' own requests have."""
+        if request.time or request.time_min:
+            admission = admit([request], self._scope.cluster)
+            if admission.decision is not Decision.MUST_BE_REFUSED:
+                return f"it could start with its long time limit: {admission.reason}"
+        if request.constraint or any(each.startswith(("--constraint", "--prefer")) for each in request.unmodelled):
+            config = self._target.connection.patiently(lambda: read_config(self._target.client))
+            if config.get("NodeFeaturesPlugins", "").strip("()") not in ("", "null"):
+                return "with NodeFeaturesPlugins, asking for a feature can reboot a node"
+        return ""
 
     def _preemption_risk(self, partition_name: str | None, qos: str | None = None) -> str | None:
         key = (partition_name, qos or self._scope.submit.qos)

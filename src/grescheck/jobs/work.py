@@ -14,6 +14,7 @@ from grescheck.rules.judge import Violation
 @dataclass
 class Work:
     jobs: list[Job] = field(default_factory=list)
+    set_aside: list[Job] = field(default_factory=list)  # refused where even a plain job is, which proves nothing
     violations: list[Violation] = field(default_factory=list)  # of the snapshot rules
     error: BaseException | None = None
     logs: dict[str, str] = field(default_factory=dict)  # files for the results folder, by name

@@ -17,6 +17,7 @@ from grescheck.model.submission import LAUNCHERS
 Options = Annotated[tuple[str, ...], Meta(extra={"form": "options"})]  # a command line, or a list of its parts
 ANY_GPU_TYPE = "any"
 _CPU_OPTIONS = ("cpus_per_task", "cpus_per_gpu")
+_CARRIED_AS_TEXT = ("constraint", "ntasks_per_socket", "ntasks_per_core", "time_min", "time")
 
 
 class Amounts(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -69,16 +70,18 @@ class Policy(Struct, frozen=True, omit_defaults=True, kw_only=True):
             _, withheld = parse_options(words_of(self.options))
         except (UsageError, ValueError) as error:
             return f"policy.options: {error}"
-        if unusable := [option for option in withheld if not option.startswith("--time=")]:
-            return f"policy.options: checks cannot run with {', '.join(unusable)}"
+        if withheld:
+            return f"policy.options: checks cannot run with {', '.join(withheld)}"
         if not self.launchers or not set(self.launchers) <= set(LAUNCHERS):
             return f"policy.launchers: choose from {', '.join(LAUNCHERS)}"
         return None
 
     def required(self) -> Request:
         """The options that every job carries. We take it that they do not change what a job is granted."""
-        request, withheld = parse_options(words_of(self.options))
-        return request.but(neutral=(*request.neutral, *request.unmodelled, *withheld), unmodelled=())
+        request, _ = parse_options(words_of(self.options))
+        as_text = Request(**{name: getattr(request, name) for name in _CARRIED_AS_TEXT})
+        neutral = (*request.neutral, *request.unmodelled, *as_text.options())
+        return request.but(neutral=neutral, unmodelled=(), **dict.fromkeys(_CARRIED_AS_TEXT))
 
     def sized(self, request: Request, launcher: str, partition: str) -> Request:
         """The request within the site's minimum and caps.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from grescheck.model.gres import GPU, Gres, count_of, parse_gpus, parse_gres
-from grescheck.model.units import Size, TypedCount
+from grescheck.model.units import Size, TypedCount, parse_time_limit
 
 MEMORY_OPTIONS = ("mem", "mem_per_cpu", "mem_per_gpu")
 GPU_COUNT_OPTIONS = ("gpus", "gpus_per_node", "gpus_per_socket", "gpus_per_task")
@@ -55,6 +55,11 @@ class Request:
     reservation: str | None = None
     neutral: tuple[str, ...] = ()  # other options, which leave what a job is granted alone
     unmodelled: tuple[str, ...] = ()  # other options, which may change it
+    constraint: str | None = None  # without counts or square brackets
+    ntasks_per_socket: int | None = None
+    ntasks_per_core: int | None = None
+    time: str | None = None  # a real cluster gets it only where it exceeds MaxTime, so that the job never starts
+    time_min: str | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Request) and self._identity() == other._identity()
@@ -144,7 +149,14 @@ class Request:
     @property
     def usable_threads(self) -> int | None:
         """How many threads of each core tasks may use, where an option limits it."""
-        return 1 if self.hint in ("nomultithread", "compute_bound", "memory_bound") else self.threads_per_core
+        if self.hint in ("nomultithread", "compute_bound", "memory_bound"):
+            return 1
+        return min(filter(None, (self.threads_per_core, self.ntasks_per_core)), default=None)
+
+    def lasts_longer_than(self, max_minutes: int) -> bool:
+        """Whether even the least time that it accepts is beyond a limit. 0 is no limit."""
+        least = self.time_min or self.time
+        return bool(least and 0 < max_minutes < parse_time_limit(least))
 
     @property
     def node_range(self) -> tuple[int, int] | None:

@@ -167,6 +167,7 @@ class Scope:
 
         components = tuple(sized(line).over(extra) for line, extra in zip(submission.components, additions))
         components = tuple(line.but(exclude=extra.exclude) for line, extra in zip(components, additions))
+        components = components if self.sandbox else tuple(map(self._brief, components))
         directives = tuple(map(sized, submission.directives))
         submission = submission.but(
             components=components,
@@ -203,6 +204,12 @@ class Scope:
             directives=tuple(map(of, submission.directives, submission.requests)),
             environment=of(submission.environment, submission.requests[0]),
         )
+
+    def _brief(self, request: Request) -> Request:
+        """On a real cluster a job has our short time limit, unless its own keeps it from ever starting."""
+        partition = self.cluster.partition(request.partition)
+        never_starts = partition and request.lasts_longer_than(partition.max_minutes)
+        return request if never_starts else request.but(time=None, time_min=None)
 
     def _spelt(self, request: Request) -> Request:
         """With --tres-per-task spelt as this release's manual has it."""
@@ -258,6 +265,12 @@ def _freest_first(node: Node) -> tuple[int, ...]:
     return (is_full, -node.free_gpus, node.used_cpus, node.used_memory)
 
 
+class SeveralPartitions(UsageError):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(f"choose a partition with GPUs with --partition: {', '.join(names)}")
+        self.names = names
+
+
 def choose_partition(cluster: Cluster, submit: Submit) -> Partition:
     """The named partition, else the default one if it has GPUs, else the only one that has."""
     listed = set(hostlist.expand(submit.nodelist))
@@ -280,5 +293,5 @@ def choose_partition(cluster: Cluster, submit: Submit) -> Partition:
     if default in with_gpus or not with_gpus:
         return default or cluster.partitions[0]
     if len(with_gpus) > 1:
-        raise UsageError(f"choose a partition with GPUs with --partition: {', '.join(each.name for each in with_gpus)}")
+        raise SeveralPartitions([each.name for each in with_gpus])
     return with_gpus[0]

@@ -31,6 +31,7 @@ class Submission:
     payload_timeout: int = 0  # seconds
     site_packs_steps: bool = False  # CR_Pack_Nodes, which the script's steps must supersede to reach every node
     is_users: bool = False  # a user wrote its options, so we neither add a GPU type nor take memory out
+    is_script: bool = False  # it stands for a user's script, so a sandbox chooses its time limit and partition
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "launcher", Launcher(self.launcher))  # a check may give it as text

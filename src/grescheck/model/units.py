@@ -45,6 +45,11 @@ def parse_minutes(text: str) -> int:
     return int(match[1] or 0) * 24 * 60 + divide_up(sum(part * unit for part, unit in zip(parts, units)), 60)
 
 
+def parse_time_limit(text: str) -> float:
+    """A job's --time in minutes, which is infinite for `0` or `UNLIMITED`."""
+    return math.inf if text.lower() in ("unlimited", "infinite", "-1") else parse_minutes(text) or math.inf
+
+
 def parse_indexes(text: str) -> tuple[int, ...]:
     """`0,2-3` as (0, 2, 3)."""
     indexes: list[int] = []

@@ -11,14 +11,17 @@ from typing import Callable, NamedTuple
 
 from grescheck.errors import NotApplicable
 from grescheck.model import hostlist
-from grescheck.model.cluster import Cluster
+from grescheck.model.cluster import Cluster, Partition
+from grescheck.model.features import features_in, meets
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU, count_of
 from grescheck.model.node import Node
 from grescheck.model.plural import counted
 from grescheck.model.release import Feature
 from grescheck.model.request import MEMORY_OPTIONS, Request
 from grescheck.model.type_choice import Fits
+from grescheck.model.units import parse_time_limit
 from grescheck.rules.capacity import Fit, Room
+from grescheck.rules.shortage import over_max_time
 
 
 class Decision(Enum):
@@ -107,6 +110,8 @@ def contradiction(request: Request, cluster: Cluster) -> str | None:
         return "a job cannot have both GPUs and MPS"
     if 0 < count_of(request.in_total) < count_of(request.per_task) * (request.ntasks or 1):
         return "its tasks need more GPUs than --gpus allows"
+    if request.time and request.time_min and parse_time_limit(request.time_min) > parse_time_limit(request.time):
+        return "its --time-min exceeds its --time"
     return None
 
 
@@ -114,6 +119,8 @@ def contradiction(request: Request, cluster: Cluster) -> str | None:
 def _admit_one(request: Request, cluster: Cluster) -> Admission:
     if reason := contradiction(request, cluster):
         return Admission(Decision.MUST_BE_REFUSED, reason)
+    if (partition := cluster.partition(request.partition)) and request.lasts_longer_than(partition.max_minutes):
+        return _over_max_time(request, cluster, partition)
     if reason := _undefined(request, cluster):
         return Admission(Decision.OPEN, reason)
     if not _place(request, cluster, strict=False):
@@ -123,6 +130,15 @@ def _admit_one(request: Request, cluster: Cluster) -> Admission:
     if placement := _place(request, cluster, strict=True):
         return _must_run(placement)
     return Admission(Decision.OPEN, "it fits only on one reading of the manual, or needs nodes that are out of service")
+
+
+def _over_max_time(request: Request, cluster: Cluster, partition: Partition) -> Admission:
+    is_enforced = cluster.settings.enforce_part_limits != "no"
+    fate = "EnforcePartLimits refuses it" if is_enforced else "it would pend with PartitionTimeLimit"
+    reason = f"{over_max_time(request, partition)}, so {fate}"
+    if cluster.settings.accounting or cluster.settings.job_submit_plugins:
+        return Admission(Decision.OPEN, f"{reason}, unless its QOS or the site's plugin changes that")
+    return Admission(Decision.MUST_BE_REFUSED, reason)
 
 
 def _must_run(placement: Sequence[Seat]) -> Admission:
@@ -168,6 +184,16 @@ def _unpromised(request: Request, cluster: Cluster) -> str | None:
         return f"the partition is {partition.state}"
     if partition and 0 < partition.max_nodes < most:
         return "its range of nodes goes beyond the partition's MaxNodes"
+    if partition and request.time_min and request.but(time_min=None).lasts_longer_than(partition.max_minutes):
+        return "only its --time-min is within the partition's MaxTime"
+    if request.constraint and not all(
+        any(name in node.feature_set for node in cluster.nodes) for name in features_in(request.constraint)
+    ):
+        return "its --constraint names a feature that no node has"
+    if request.ntasks_per_core and (request.hint or request.threads_per_core or request.overcommit):
+        return "the manual does not say how --ntasks-per-core combines with its other options on threads"
+    if request.ntasks_per_socket and (request.per_socket or request.sockets_per_node or request.overcommit):
+        return "the manual does not say how --ntasks-per-socket combines with its other options on sockets"
     if request.per_task and not (request.task_count or (request.ntasks_per_node and least and least == most)):
         return "--gpus-per-task requires an explicit task count"
     if (request.mem_per_gpu or request.cpus_per_gpu) and not request.wants_gpus:
@@ -226,7 +252,11 @@ def _place(request: Request, cluster: Cluster, strict: bool, taken: frozenset[st
         best = max(room.most_tasks for room, _ in roomy)
         roomy = [(room._replace(most_tasks=best), nodes) for room, nodes in roomy]
     wanted = set(required)
-    first = list(_rooms(roomy, lambda node: node.name in wanted and node.name not in barred)) if required else []
+
+    def is_allowed(node: Node) -> bool:
+        return node.name not in barred and meets(node.feature_set, request.constraint)
+
+    first = list(_rooms(roomy, lambda node: node.name in wanted and is_allowed(node))) if required else []
     if len(first) < len(required):
         return ()
     tasks, gpus = request.task_count, count_of(request.in_total) or None
@@ -235,7 +265,7 @@ def _place(request: Request, cluster: Cluster, strict: bool, taken: frozenset[st
     least, most = request.node_range or (1, max(tasks or 1, gpus or 1, len(required)))
     if strict:
         least, most = max(least, partition.min_nodes), min(most, partition.max_nodes or most)
-    others = _rooms(roomy, lambda node: node.name not in wanted and node.name not in barred)
+    others = _rooms(roomy, lambda node: node.name not in wanted and is_allowed(node))
     chosen, totals = [], Room(0, 0, 0, 0)
     for node, room in itertools.islice(itertools.chain(first, others), most):
         chosen.append((node, room))

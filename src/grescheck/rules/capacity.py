@@ -53,6 +53,14 @@ def cpus_per_gpu(request: Request, cluster: Cluster, partition: Partition) -> in
     return request.cpus_per_gpu or (0 if request.task_cpus else cluster.def_cpu_per_gpu(partition))
 
 
+def cpus_beside_gpus(node: Node, gpus: int) -> int:
+    """The most CPUs on the sockets of that many GPUs."""
+    sockets = {socket for item in node.gpus for socket in item.sockets}
+    if not all(item.sockets for item in node.gpus) or any(len(item.sockets) > item.count for item in node.gpus):
+        return node.usable_cpus  # a GPU may be beside several sockets
+    return min(node.usable_cpus, min(gpus, len(sockets)) * node.total_cpus // node.sockets)
+
+
 @dataclass(frozen=True)
 class Fit:
     request: Request
@@ -121,11 +129,14 @@ class Fit:
     def _task_range(self, node: Node) -> range:
         request = self.request
         most = _MAX_TASKS_PER_NODE if request.overcommit else node.usable_cpus
+        if self.strict or not request.overcommit:
+            most = min(most, (request.ntasks_per_socket or most) * node.sockets)
+            most = min(most, (request.ntasks_per_core or most) * node.cores)
         if request.task_count:
             capped = request.ntasks_per_node if self.strict else None
             return range(1 if self.strict else 0, min(most, capped or most, request.task_count) + 1)
         each = 1 if request.overcommit and not self.strict else request.ntasks_per_node or 1
-        return range(each, (each if self.strict or not request.per_task else most) + 1)
+        return range(each, (min(each, most) if self.strict or not request.per_task else most) + 1)
 
     def _holds(self, node: Node, gpus: int, tasks: int) -> bool:
         request, limits = self.request, self.cluster.memory_limits(self.partition)
@@ -134,7 +145,10 @@ class Fit:
         if not self.strict:
             cpus = max(tasks * task_cpus, gpus * (request.cpus_per_gpu or 0))
             memory = max(request.mem or 0, cpus * (request.mem_per_cpu or 0), gpus * (request.mem_per_gpu or 0))
-            return cpus <= node.usable_cpus and self._has_memory(node, memory)
+            is_bound = gpus and request.gres_flags == "enforce-binding" and not request.exclusive
+            return cpus <= (cpus_beside_gpus(node, gpus) if is_bound else node.usable_cpus) and self._has_memory(
+                node, memory
+            )
         if limits.max_mem_per_cpu and request.mem_per_cpu:
             task_cpus *= divide_up(request.mem_per_cpu, limits.max_mem_per_cpu)
         whole = request.exclusive or self.partition.over_subscribe == "exclusive"
@@ -148,6 +162,9 @@ class Fit:
         cpus = max(tasks * self._charged(node, task_cpus), held_gpus * self._charged(node, per_gpu))
         if cpus > self._cpu_limit(node, gpus):
             return False
+        on_a_socket = min(tasks, request.ntasks_per_socket or 0) * self._charged(node, task_cpus)
+        if on_a_socket > node.usable_cpus // node.sockets:
+            return False  # the manual does not say on which socket a task counts that spans several
         if whole and 0 < self.partition.max_cpus_per_node < node.total_cpus:
             return False  # the manual does not say how a job can have a whole node, and keep to MaxCPUsPerNode
         if whole or "cr_socket" in self.cluster.consumables(self.partition):

@@ -24,7 +24,7 @@ def _outcome(job: Job) -> tuple[Outcome, str]:
     if evidence.outcome in (Outcome.RAN, Outcome.KILLED):
         return Outcome.RAN, ""
     if evidence.outcome is Outcome.REFUSED:
-        return Outcome.REFUSED, _errors(evidence.messages)
+        return Outcome.REFUSED, errors_in(evidence.messages)
     return evidence.outcome, evidence.allocations[0].reason if evidence.allocations else ""
 
 
@@ -69,13 +69,13 @@ def own_step(job: Job) -> Claims:
     """A job that was granted its resources can start a step on them."""
     for step in (part.step for part in job.parts if part.step and not part.has_more_nodes_than_tasks):
         culprit = re.search(r"error: (\S+): tasks? ", step.messages)
-        node, said = culprit[1] if culprit else "", _errors(step.messages)
+        node, said = culprit[1] if culprit else "", errors_in(step.messages)
         if step.uncreated_after:
             yield Claim(False, 0, step.uncreated_after, node, Code.STEP_IS_CREATED, said=said)
         else:
             yield Claim(step.ran, 0, step.status, node, Code.STEP_STARTS, said=said)
 
 
-def _errors(messages: str) -> str:
+def errors_in(messages: str) -> str:
     lines = [line.strip() for line in messages.splitlines() if line.strip()]
     return "; ".join(dict.fromkeys([line for line in lines if "error" in line or "fatal" in line] or lines))[:600]

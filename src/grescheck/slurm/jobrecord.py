@@ -76,6 +76,7 @@ def parse_job(record: str) -> Allocation:
             job_gres=parse_gres(fields.get("JOB_GRES", "")),
             former_nodes=listed if state.is_over or state is JobState.COMPLETING else (),
             cpus_per_gpu=_cpus_per_gpu(record),
+            time_limit=fields.get("TimeLimit", ""),
             raw=_without_free_text(record),
         )
 

@@ -37,6 +37,7 @@ class Ticket:
     nice: int = 0
     folder_on_nodes: Path = Path("/tmp")  # for the report where they do not; its name holds the run's random id
     reads_hardware: bool = True  # False where the host's GPUs and CPUs are not the node's
+    sets_time_limit: bool = True  # False where the job is to get the default
 
 
 class Launch(ABC):
@@ -91,7 +92,9 @@ class Launch(ABC):
         """The options of each component. srun also needs a program for each."""
         launcher, arguments = self.submission.launcher, []
         for at, component in enumerate(self.submission.components):
-            ours = [f"--job-name={self.ticket.name}", f"--time={self.ticket.minutes}", *extra]
+            ours = [f"--job-name={self.ticket.name}", *extra]
+            if self.ticket.sets_time_limit and not component.time:
+                ours.append(f"--time={self.ticket.minutes}")
             if self.ticket.nice:
                 ours.append(f"--nice={self.ticket.nice}")
             program = [*probe.RUN_PROBE, str(at)] if launcher is Launcher.SRUN and not self.submission.terminal else []

@@ -72,6 +72,11 @@ DISTURBANCE = _any_of(
     r"task [\d,-]+: (Killed|Terminated)",
     "No space left on device",
 )
+STEP_WOULD_WAIT = _any_of("Requested (nodes|ports) are busy", "temporarily disabled")
+STEP_IS_REFUSED = _any_of("Unable to create step")  # by the controller, and not by srun itself
+FROM_THE_CONTROLLER = _any_of("submission failed|Unable to allocate resources|allocate failed")
+FOR_ITS_SIZE = _any_of("configuration is not available|count specification|can ?not be satisfied|More processors")
+OVER_MAX_TIME = _any_of("^PartitionTimeLimit", "time limit is invalid")
 OUT_OF_MEMORY = _any_of("oom.kill", "Out Of Memory", "OUT_OF_MEMORY")
 
 # Pending reasons that waiting does not cure: because of the request's size, or the site's policy.
