@@ -20,7 +20,8 @@ from grescheck.sandbox.installation import find_installation
 from grescheck.sandbox.layouts import load_layout
 
 FILE = ROOT / "fixtures/defects.jsonl"
-OF_JOBS = [defect for defect in known_defects() if not defect.reproducer.startswith("grescheck upgrade")]
+# The others need an upgrade or several jobs, and have tests of their own.
+OF_JOBS = [defect for defect in known_defects() if not defect.reproducer.startswith(("grescheck upgrade", "sh -c"))]
 
 
 class Captured(msgspec.Struct, omit_defaults=True):

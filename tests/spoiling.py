@@ -97,7 +97,7 @@ def other_memory(change):
         if job.evidence.outcome is Outcome.WAITING:
             size = int(job.allocation.requested_tres.get("mem", "0M")[:-1]) + abs(change)
             return _with(job, requested_tres={**job.allocation.requested_tres, "mem": f"{size}M"})
-        tracked = _grants(job) and job.cluster.tracks_memory(job.partition)
+        tracked = _grants(job) and job.cluster.tracks_memory(job.partition) and _grants(job)[0].memory + change >= 0
         return _with_node(job, 0, memory=_grants(job)[0].memory + change) if tracked else None
 
     return spoil

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from grescheck.model import hostlist
 from grescheck.model.evidence import NodeGrant
 from grescheck.model.gres import GPU, count_of
 from grescheck.model.job import Job, Part
 from grescheck.model.node import Node
 from grescheck.model.occupancy import Holder
+from grescheck.model.snapshot import Snapshot
 from grescheck.rules.capacity import memory_defaults
+from grescheck.rules.claims import Claim
+
+
+class NodeFault(NamedTuple):
+    """A broken claim about all the jobs of a node."""
+
+    claim: Claim
+    snapshot: Snapshot
 
 
 class Case:
     """Without a node's name it is about the job's first node, or the one that it named or the widest."""
 
-    def __init__(self, job: Job, part: Part | None, node_name: str) -> None:
+    def __init__(self, job: Job, part: Part | None, node_name: str, on_the_node: NodeFault | None = None) -> None:
+        self.fault = on_the_node
         self.job, self.part, self.cluster = job, part, job.cluster
         self.request = part.request if part else job.request
         partition = part.partition if part else job.cluster.partition(self.request.partition)

@@ -8,10 +8,12 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
-from grescheck.defects.case import Case
+from grescheck.defects.case import Case, NodeFault
 from grescheck.defects.hazards import hazard
+from grescheck.defects.node_facts import OF_A_NODE
 from grescheck.model.gres import GPU, count_of
 from grescheck.model.job import Job
+from grescheck.model.snapshot import Snapshot
 from grescheck.model.units import divide_up, round_up
 from grescheck.model.upgrade import Upgrade
 from grescheck.model.visibility import entries_of, is_number
@@ -212,6 +214,9 @@ _THE_JOB_GOT: dict[str, Callable[[Case], object]] = {
     "node_count": lambda case: len(case.grants),
     "job_gpus": _job_gpus,
     "job_cpus": lambda case: sum(each.cpus for each in case.grants),
+    "untyped_gpus": lambda case: sum(
+        each.gpu_count for each in case.grants if not case.cluster.node(each.name).gpu_types
+    ),
     "has_its_cpus": _has_its_cpus,
     # An srun job ends with its failed step, and its record then no longer shows each node's GPUs.
     "split_is_known": lambda case: bool(case.part and case.part.nodes) or len(case.grants) == 1,
@@ -260,7 +265,7 @@ _HARDWARE: dict[str, Callable[[Case], object]] = {
     "slices": lambda case: case.node.has_slices,
     "gpus_of_its_first_type": _gpus_of_its_first_type,
 }
-OF_A_JOB = {**_OPTIONS, **_SETTINGS, **_THE_JOB_GOT, **_ON_THE_NODE, **_HARDWARE}
+OF_A_JOB = {**_OPTIONS, **_SETTINGS, **_THE_JOB_GOT, **_ON_THE_NODE, **_HARDWARE, **OF_A_NODE}
 OF_AN_UPGRADE: dict[str, Callable[[Upgrade], object]] = {
     "jobs_name_a_type": lambda upgrade: upgrade.typed,
     "lost_gpus": _lost_gpus,
@@ -291,5 +296,6 @@ def facts_of(violation: Violation) -> Facts | None:
     if job := job_of(violation):
         on_the_node = (part for part in job.parts if violation.claim.node in part.allocation.node_list)
         part = violation.part or next(on_the_node, None) or next(iter(job.parts), None)
-        return Facts(Case(job, part, violation.claim.node))
+        fault = NodeFault(violation.claim, violation.subject) if isinstance(violation.subject, Snapshot) else None
+        return Facts(Case(job, part, violation.claim.node, fault))
     return Facts(violation.subject) if isinstance(violation.subject, Upgrade) else None

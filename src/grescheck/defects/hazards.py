@@ -8,7 +8,7 @@ from grescheck.model.release import Release
 from grescheck.model.request import Request
 
 _FIRST_SEEN_SAFE = Release(23, 11)
-_SOCKETS_SEEN_SAFE = (Release(22, 5), Release(26, 5))
+_SEEN_SAFE_AROUND_24_11 = (Release(22, 5), Release(26, 5))
 
 
 def hazard(request: Request, cluster: Cluster) -> str | None:
@@ -17,6 +17,9 @@ def hazard(request: Request, cluster: Cluster) -> str | None:
     if tasks and per_node and total > tasks * per_node and cluster.release < _FIRST_SEEN_SAFE:
         return "a job with fewer tasks than the nodes that --gpus and its GPUs per node imply crashes slurmctld 22.05"
     on_several_sockets = request.per_task and (request.sockets_per_node or 0) > 1
-    if request.overcommit and on_several_sockets and _SOCKETS_SEEN_SAFE[0] < cluster.release < _SOCKETS_SEEN_SAFE[1]:
+    is_24_11_or_near = _SEEN_SAFE_AROUND_24_11[0] < cluster.release < _SEEN_SAFE_AROUND_24_11[1]
+    if request.overcommit and on_several_sockets and is_24_11_or_near:
         return "--overcommit with --gpus-per-task and several --sockets-per-node can crash slurmctld 24.11"
+    if "--spread-job" in request.unmodelled and total and is_24_11_or_near:
+        return "--spread-job with --gpus crashes slurmctld 24.11"
     return None
