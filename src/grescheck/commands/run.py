@@ -16,23 +16,25 @@ from grescheck.sandbox.layouts import shipped_layouts
 
 # unraisableexception is left out because it is slow: it collects all garbage several times as pytest ends.
 _PLUGINS = ("grescheck.plugin.hooks", "pytest_timeout", "no:unraisableexception")
-_PYTEST_FILE_OPTION = re.compile("--(junit-?xml|log-file|basetemp)")
+_PYTEST_FILE_OPTION = re.compile("--(junit-?xml|log-file|basetemp|baseline)")
 
 
 def main(options: argparse.Namespace) -> int:
+    cache = (Path.cwd() / (options.out or DEFAULT_PARENT)) / ".pytest_cache"
+    return run_pytest(options, [f"--override-ini=cache_dir={cache}"])
+
+
+def run_pytest(options: argparse.Namespace, further: list[str]) -> int:
     here = Path.cwd()
-    ours = [f"--invoked-from={here}", *_own_options(options)]
+    ours = [*further, f"--invoked-from={here}", *_own_options(options)]
     if options.strict:
         ours.append("--strict")
-    cache = (here / (options.out or DEFAULT_PARENT)) / ".pytest_cache"
     theirs = [_absolute(word, before) for before, word in zip(["", *options.pytest], options.pytest)]
     plugins = [f"-p{name}" for name in _PLUGINS]
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     os.chdir(suite_folder())
     try:
-        return pytest.main(
-            ["--config-file=pytest.ini", "--rootdir=.", f"--override-ini=cache_dir={cache}", *plugins, *ours, *theirs]
-        )
+        return pytest.main(["--config-file=pytest.ini", "--rootdir=.", *plugins, *ours, *theirs])
     finally:
         os.chdir(here)
 
@@ -43,7 +45,7 @@ def _own_options(options: argparse.Namespace) -> list[str]:
     add_run_options(lambda flag, **_: flags.append(flag))
     words = []
     for flag in flags:
-        value = getattr(options, flag[2:].replace("-", "_"))
+        value = getattr(options, flag[2:].replace("-", "_"), None)
         is_path = flag in ("--site", "--out", "--baseline") or (flag == "--layout" and value not in shipped_layouts())
         if value and (is_path or (flag == "--slurm" and Path(value).is_dir())):
             value = Path(value).absolute() if Path(value).exists() or flag != "--layout" else value

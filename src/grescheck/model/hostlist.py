@@ -18,7 +18,14 @@ _PATTERN = rf"\w(?:[\w.-]|{_BRACKETS})*"
 @functools.lru_cache(maxsize=4096)
 def expand(ranges: str) -> tuple[str, ...]:
     """Every name in the ranges, once, in natural order."""
-    return tuple(_node_set(ranges))
+    is_one_name = re.fullmatch(r"\w[\w.-]*", ranges, re.ASCII)  # NodeSet takes a hundred times as long
+    return (ranges,) if is_one_name else tuple(_node_set(ranges))
+
+
+@functools.lru_cache(maxsize=256)
+def members(ranges: str) -> frozenset[str]:
+    """For asking again and again whether a node is in a partition."""
+    return frozenset(expand(ranges))
 
 
 def normal(ranges: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from grescheck.model.cluster import Cluster
@@ -50,6 +50,12 @@ class Snapshot:
             listing.job_id in known or listing.state.is_over or listing.state is JobState.PENDING
             for listing in self.listings_on(node)
         )
+
+    def of(self, node: Node) -> Snapshot:
+        """With only that node, and with only what its jobs hold there."""
+        jobs = (job if len(job.nodes) == 1 else replace(job, nodes=(own,)) for job, own in self.holdings_on(node.name))
+        queue = (each._replace(nodes=(node.name,)) for each in self.listings_on(node.name))
+        return Snapshot(self.cluster, (node,), tuple(jobs), self.sees_all_jobs, tuple(queue))
 
     @functools.cached_property
     def _holdings(self) -> dict[str, list[Holding]]:

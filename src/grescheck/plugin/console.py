@@ -16,7 +16,7 @@ from grescheck.jobs.work import Work
 from grescheck.model.plural import counted
 from grescheck.plugin.planning import Plan, most_gpus
 from grescheck.plugin.recorder import Recorder
-from grescheck.results import text
+from grescheck.results import audit_text, text
 from grescheck.results.record import Result, Run, Verdict
 from grescheck.target.base import Target
 
@@ -84,7 +84,7 @@ class Console:
         if self.aftermath and self.aftermath.verdict is Verdict.FAIL:
             self._section(self.aftermath.id, text.describe(self.aftermath).splitlines())
         self._section("against the baseline", self.comparison.splitlines())
-        self._section("grescheck", text.summary(run))
+        self._section("grescheck", audit_text.summary(run, run.audit) if run.audit else text.summary(run))
 
     def last_lines(self, recorder: Recorder | None, target: Target, problem: GrescheckError | None) -> None:
         if problem:
@@ -96,6 +96,7 @@ class Console:
         self.line(text.where_saved(recorder.folder, recorder.write_error))
         rounds = f" over {self._config.option.repeat} rounds" if self._config.option.repeat > 1 else ""
         swept = f"; {text.coverage_line(run)}" if run.coverage else ""
+        swept += f"; {audit_text.extent(run.audit)}" if run.audit else ""
         colour = {0: "green", 1: "red"}.get(run.exit_code, "yellow")
         self.line(
             f"grescheck: {text.headline(run)} on {target.label}{rounds}: {text.tally(run)}{swept}",

@@ -36,6 +36,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     group = parser.getgroup("grescheck", "grescheck (and --strict turns known defects into failures)")
     add_run_options(group.addoption)
     group.addoption("--invoked-from", help=argparse.SUPPRESS)
+    group.addoption("--audit", dest="read_only", action="store_true", help=argparse.SUPPRESS)
+    group.addoption("--since", type=int, help=argparse.SUPPRESS)  # `grescheck audit` gives these two
     if not pluginmanager.has_plugin("xdist"):
         group._addoption("-n", dest="numprocesses", help=argparse.SUPPRESS)
 
@@ -65,8 +67,18 @@ def pytest_configure(config: pytest.Config) -> None:
         stack.enter_context(interruptible())
         config.add_cleanup(stack.close)
         with _as_usage_error():
-            config.stash[_SESSION] = Session(config, target_from(config.option))
+            config.stash[_SESSION] = _kind_of_session(config)(config, target_from(config.option))
         config.pluginmanager.register(config.stash[_SESSION], "grescheck-session")
+
+
+def _kind_of_session(config: pytest.Config) -> type[Session]:
+    if config.option.read_only:
+        from grescheck.plugin.audit_session import AuditSession  # a run need not import all that
+
+        return AuditSession
+    if config.option.since is not None:
+        raise pytest.UsageError("--since is for `grescheck audit`")
+    return Session
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

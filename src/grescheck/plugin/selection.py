@@ -133,6 +133,8 @@ def description(config: pytest.Config) -> dict[str, str]:
         "--payload": bool(option.payload),
         "--proven-within": option.proven_within,
         "--strict": is_strict(config),
+        "audit": option.read_only,
+        "--since": option.since is not None,
         **{
             f"--{name.replace('_', '-')}": getattr(option, name)
             for name in ("partition", "nodelist", "reservation", "whole_cluster", "occupancy")

@@ -69,7 +69,7 @@ class Session:
             self.recorder.note_payload(option.payload)
         # Without a layout, only the cluster can name its nodes. Slurm then answers while pytest collects.
         if not (self.target.layout or option.collectonly) and self._open() and self.recorder:
-            self._aftermath = futures.ThreadPoolExecutor(1).submit(Aftermath, self.target)
+            self._note_the_nodes()
         self.console.line(f"grescheck: checking {self.target.label}")
         if notice:
             self.console.line(f"grescheck: {notice}")
@@ -137,7 +137,7 @@ class Session:
             work = dataclasses.replace(self.work, error=explained(raised))
             if call.when == "call" and isinstance(item, pytest.Function) and "job" in planning.parameters(item):
                 work.passes_without = functools.partial(passes_without, item, work.jobs[0])
-            result = self.assessor.assess(blank_result(item), work)
+            result = self._assess(item, work)
             result = self.recorder.add(result, self.work, planning.parameters(item).get("swept_node", ""))
             if selection.compares_nodes(item):
                 self.recorder.withdraw_proof(result)
@@ -163,6 +163,12 @@ class Session:
             self.target.close()
         self.console.last_lines(self.recorder, self.target, self._problem)
         self._folder_lock.close()
+
+    def _note_the_nodes(self) -> None:
+        self._aftermath = futures.ThreadPoolExecutor(1).submit(Aftermath, self.target)
+
+    def _assess(self, item: pytest.Item, work: Work) -> Result:
+        return self.assessor.assess(blank_result(item), work)
 
     def _open(self) -> bool:
         try:

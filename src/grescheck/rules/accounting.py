@@ -10,10 +10,11 @@ from grescheck.model.gres import SHARES_OF_A_GPU, parse_tres
 from grescheck.model.job import Job, Part
 from grescheck.model.units import parse_count, parse_memory
 from grescheck.rules.claims import Claims, Code, between, claim, exactly
+from grescheck.rules.needs import Need
 from grescheck.rules.registry import rule, rule_on
 
 
-@rule("tres.gres", "slurm.conf(5) AccountingStorageTRES")
+@rule("tres.gres", "slurm.conf(5) AccountingStorageTRES", needs=())
 def gres(part: Part) -> Claims:
     """Each GRES that accounting tracks, by type too, is in the job's TRES with the count that it holds."""
     held = [item for node in part.nodes for item in node.gres]
@@ -40,7 +41,7 @@ def pending_gpus(part: Part) -> Claims:
         )
 
 
-@rule("tres.billing", "slurm.conf(5) TRESBillingWeights")
+@rule("tres.billing", "slurm.conf(5) TRESBillingWeights", needs=(Need.SETTINGS_THEN,))
 def billing(part: Part) -> Claims:
     """The job's billing is the weighted sum of its TRES, or with MAX_TRES the largest term."""
     flags, tres = (

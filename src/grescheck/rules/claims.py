@@ -83,6 +83,8 @@ class Code(TextEnum):
     TRES_COUNT = "tres_count"
     OBSERVED_NODES = "observed_nodes"
     OBSERVED_TRES = "observed_tres"
+    ACCOUNTED_TRES = "accounted_tres"
+    ACCOUNTED_CAPACITY = "accounted_capacity"
     # All the jobs of a node
     JOBS_ON_GPU = "jobs_on_gpu"
     JOBS_ON_CORE = "jobs_on_core"

@@ -18,13 +18,14 @@ from grescheck.model.node import Node
 from grescheck.model.snapshot import Holding, Snapshot
 from grescheck.model.states import JobState
 from grescheck.rules.claims import Claim, Claims, Code, between, claim, exactly
+from grescheck.rules.needs import Need
 from grescheck.rules.registry import rule_on
 
 _ON_ITS_CPUS = (JobState.RUNNING, JobState.CONFIGURING, JobState.STOPPED)
 _HOLDS_ITS_SHARE = (*_ON_ITS_CPUS, JobState.SUSPENDED)
 
 
-@rule_on(Snapshot, "cluster.gpu_held_once", "Generic Resource Scheduling: Overview, Sharding")
+@rule_on(Snapshot, "cluster.gpu_held_once", "Generic Resource Scheduling: Overview, Sharding", needs=(Need.ALL_JOBS,))
 def gpu_held_once(snapshot: Snapshot) -> Claims:
     """A GPU that one job holds whole is held by no other, in whole or in part."""
     for node in (node for node in snapshot.nodes if not any(item.no_consume for item in node.gpus)):
@@ -34,7 +35,12 @@ def gpu_held_once(snapshot: Snapshot) -> Claims:
             yield exactly(Code.JOBS_ON_GPU, 1, len(holders[index]), node.name, subject=index, jobs=_ids(holders[index]))
 
 
-@rule_on(Snapshot, "cluster.core_held_once", "slurm.conf(5) OverSubscribe; Sharing Consumable Resources")
+@rule_on(
+    Snapshot,
+    "cluster.core_held_once",
+    "slurm.conf(5) OverSubscribe; Sharing Consumable Resources",
+    needs=(Need.ALL_JOBS,),
+)
 def core_held_once(snapshot: Snapshot) -> Claims:
     """No two running jobs hold the same core, unless sharing is configured."""
     for node in snapshot.nodes:
@@ -44,7 +50,7 @@ def core_held_once(snapshot: Snapshot) -> Claims:
             yield exactly(Code.JOBS_ON_CORE, 1, len(holders), node.name, subject=core, jobs=_ids(holders))
 
 
-@rule_on(Snapshot, "cluster.gres_adds_up", "scontrol(1) show node")
+@rule_on(Snapshot, "cluster.gres_adds_up", "scontrol(1) show node", needs=(Need.ALL_JOBS,))
 def gres_adds_up(snapshot: Snapshot) -> Claims:
     """Each node's GresUsed is what its jobs hold: in number, by type and by index."""
     for node in snapshot.nodes:
@@ -75,7 +81,7 @@ def _booked_gres(node: Node, name: str, snapshot: Snapshot) -> Claims:
         yield exactly(Code.BOOKED_SHARES, _shares(least), _shares(booked), node.name, subject=name, jobs=jobs)
 
 
-@rule_on(Snapshot, "cluster.memory_adds_up", "scontrol(1) show node")
+@rule_on(Snapshot, "cluster.memory_adds_up", "scontrol(1) show node", needs=(Need.ALL_JOBS,))
 def memory_adds_up(snapshot: Snapshot) -> Claims:
     """Each node's AllocMem is the sum of its jobs' memory."""
     for node in snapshot.nodes:
@@ -85,7 +91,7 @@ def memory_adds_up(snapshot: Snapshot) -> Claims:
         yield between(Code.BOOKED_MEMORY, _memory(certain), most, node.used_memory, node.name, jobs=_ids(possible))
 
 
-@rule_on(Snapshot, "cluster.cpus_add_up", "scontrol(1) show node")
+@rule_on(Snapshot, "cluster.cpus_add_up", "scontrol(1) show node", needs=(Need.ALL_JOBS,))
 def cpus_add_up(snapshot: Snapshot) -> Claims:
     """Each node's CPUAlloc is the CPUs of the cores that its running jobs hold."""
     for node in snapshot.nodes:
@@ -106,7 +112,7 @@ def cpus_add_up(snapshot: Snapshot) -> Claims:
         yield between(Code.BOOKED_CPUS, least, most, node.used_cpus, node.name, jobs=_ids(holdings))
 
 
-@rule_on(Snapshot, "cluster.within_capacity", "slurm.conf(5) CPUs, Gres, RealMemory, MemSpecLimit")
+@rule_on(Snapshot, "cluster.within_capacity", "slurm.conf(5) CPUs, Gres, RealMemory, MemSpecLimit", needs=())
 def within_capacity(snapshot: Snapshot) -> Claims:
     """No node has more GRES, memory or CPUs in use than exist."""
     for node in (node for node in snapshot.nodes if node.in_service):  # Slurm drains one that has lost hardware

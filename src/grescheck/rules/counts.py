@@ -10,6 +10,7 @@ from grescheck.model.job import Job, Part
 from grescheck.model.release import Feature
 from grescheck.model.units import divide_up
 from grescheck.rules.claims import Claim, Claims, Code, between, claim, exactly
+from grescheck.rules.needs import Need
 from grescheck.rules.registry import rule, rule_on
 
 
@@ -63,7 +64,7 @@ def _plain(items: tuple[Gres, ...]) -> bool:
     )
 
 
-@rule("gpus.total", "srun(1) --gpus")
+@rule("gpus.total", "srun(1) --gpus", needs=(Need.FIRST_SIZE,))
 def total(part: Part) -> Claims:
     """--gpus gives the job that many GPUs, of that type."""
     items = part.request.in_total
@@ -71,7 +72,7 @@ def total(part: Part) -> Claims:
         yield _granted(part, _everything(part), item, item.count)
 
 
-@rule("gpus.per_node", "srun(1) --gpus-per-node, --gres")
+@rule("gpus.per_node", "srun(1) --gpus-per-node, --gres", needs=(Need.GPUS_BY_NODE,))
 def per_node(part: Part) -> Claims:
     """--gpus-per-node and --gres give the job that many on each of its nodes."""
     request = part.request
@@ -85,7 +86,7 @@ def per_node(part: Part) -> Claims:
                 yield _granted(part, node.gres, item, item.count, node.name)
 
 
-@rule("gpus.per_socket", "srun(1) --gpus-per-socket")
+@rule("gpus.per_socket", "srun(1) --gpus-per-socket", needs=(Need.GPUS_BY_NODE,))
 def per_socket(part: Part) -> Claims:
     """--gpus-per-socket gives the job that many on each socket that it uses."""
     for item in part.request.per_socket:
@@ -98,7 +99,7 @@ def per_socket(part: Part) -> Claims:
             yield between(Code.GPU_COUNT, least, most, count_of(node.gres, GPU, item.type), node.name)
 
 
-@rule("gpus.per_task", "srun(1) --gpus-per-task, --tres-per-task")
+@rule("gpus.per_task", "srun(1) --gpus-per-task, --tres-per-task", needs=(Need.FIRST_SIZE,))
 def per_task(part: Part) -> Claims:
     """--gpus-per-task gives the job that many for each task."""
     request = part.request
@@ -108,7 +109,7 @@ def per_task(part: Part) -> Claims:
         yield _granted(part, _everything(part), item, item.count * (tasks or 0), exact=alone)
 
 
-@rule("gpus.ntasks_per_gpu", "srun(1) --ntasks-per-gpu")
+@rule("gpus.ntasks_per_gpu", "srun(1) --ntasks-per-gpu", needs=(Need.FIRST_SIZE,))
 def implied_by_tasks(part: Part) -> Claims:
     """--ntasks with --ntasks-per-gpu gives the job a GPU for every that many tasks."""
     request = part.request
@@ -116,7 +117,12 @@ def implied_by_tasks(part: Part) -> Claims:
         yield _granted(part, _everything(part), Gres(GPU), divide_up(request.ntasks, request.ntasks_per_gpu))
 
 
-@rule("gpus.only_what_was_asked", "gres.conf(5); Generic Resource Scheduling: Running Jobs", needs_every_option=True)
+@rule(
+    "gpus.only_what_was_asked",
+    "gres.conf(5); Generic Resource Scheduling: Running Jobs",
+    needs_every_option=True,
+    needs=(),
+)
 def nothing_else(part: Part) -> Claims:
     """A job holds no GPU of a type that it did not ask for, and none at all if it asked for none."""
     types = {item.type for item in part.request.all_gres if item.name == GPU}
@@ -126,7 +132,7 @@ def nothing_else(part: Part) -> Claims:
             yield exactly(Code.UNREQUESTED_GPUS, 0, others, node.name)
 
 
-@rule("gpus.on_every_node", "srun(1) --gpus")
+@rule("gpus.on_every_node", "srun(1) --gpus", needs=(Need.GPUS_BY_NODE,))
 def on_every_node(part: Part) -> Claims:
     """Each node of a --gpus job has at least one of its GPUs."""
     if part.request.in_total and part.cluster.has(Feature.A_GPU_ON_EVERY_NODE):
@@ -134,7 +140,7 @@ def on_every_node(part: Part) -> Claims:
             yield between(Code.GPU_COUNT, 1, None, node.gpu_count, node.name)
 
 
-@rule("gpus.exists", "gres.conf(5) Count")
+@rule("gpus.exists", "gres.conf(5) Count", needs=(Need.GPUS_BY_NODE,))
 def exist(part: Part) -> Claims:
     """A job's GRES are ones that its node has, each GPU counted once."""
     for node in part.nodes:
@@ -148,7 +154,7 @@ def exist(part: Part) -> Claims:
             yield exactly(Code.DISTINCT_GPUS, node.gpu_count, len(real), node.name)
 
 
-@rule("gpus.exclusive", "srun(1) --exclusive")
+@rule("gpus.exclusive", "srun(1) --exclusive", needs=(Need.GPUS_BY_NODE,))
 def exclusive(part: Part) -> Claims:
     """An --exclusive job holds all the GPUs of its nodes."""
     shares = any(item.name in SHARES_OF_A_GPU for item in part.request.all_gres)
@@ -173,7 +179,7 @@ def components(job: Job) -> Claims:
         yield exactly(Code.COMPONENT_COUNT, len(job.requests), len(job.parts))
 
 
-@rule("nodes.count", "srun(1) --nodes")
+@rule("nodes.count", "srun(1) --nodes", needs=())
 def node_count(part: Part) -> Claims:
     """The job has as many nodes as --nodes allows, and its record lists each."""
     yield exactly(Code.NODE_LINES, part.allocation.node_count, len(part.nodes))
@@ -182,15 +188,13 @@ def node_count(part: Part) -> Claims:
         yield between(Code.NODE_COUNT, span[0], most, len(part.nodes))
 
 
-@rule("nodes.placement", "srun(1) --nodelist, --exclude, --partition")
+@rule("nodes.placement", "srun(1) --nodelist, --exclude, --partition", needs=(Need.FIRST_SIZE,))
 def placement(part: Part) -> Claims:
     """The job is on the nodes that it named, on none that it excluded, and within its partition."""
     request, names = part.request, {node.name for node in part.nodes}
     if named := set(hostlist.expand(request.nodelist or "")):
         yield claim(Code.NAMED_NODES, named <= names or (names <= named and bool(request.nodes)), named, names)
-    barred = names.intersection(hostlist.expand(request.exclude or "")) | names.difference(
-        hostlist.expand(part.partition.nodes)
-    )
+    barred = (names & hostlist.members(request.exclude or "")) | (names - hostlist.members(part.partition.nodes))
     yield exactly(Code.BARRED_NODES, (), tuple(sorted(barred)))
 
 

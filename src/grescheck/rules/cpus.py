@@ -10,6 +10,7 @@ from grescheck.model.units import divide_up, round_up
 from grescheck.rules.capacity import cpus_per_gpu
 from grescheck.rules.claims import Claims, Code, between, claim, exactly
 from grescheck.rules.counts import task_count
+from grescheck.rules.needs import Need
 from grescheck.rules.registry import rule
 
 
@@ -52,7 +53,11 @@ def most_cpus(part: Part, node: NodeGrant, tasks: int) -> int:
     return cores * core
 
 
-@rule("cpus.per_gpu", "srun(1) --cpus-per-gpu; slurm.conf(5) DefCpuPerGPU")
+@rule(
+    "cpus.per_gpu",
+    "srun(1) --cpus-per-gpu; slurm.conf(5) DefCpuPerGPU",
+    needs=(Need.GPUS_BY_NODE, Need.NO_OVERCOMMIT, Need.CPUS_PER_GPU),
+)
 def per_gpu(part: Part) -> Claims:
     """Each node allocates at least --cpus-per-gpu, or DefCpuPerGPU, times the GPUs that it contributes."""
     # With --overcommit a node gives the CPUs of one task, and the manual does not say whether GPUs add to those.
@@ -63,7 +68,7 @@ def per_gpu(part: Part) -> Claims:
             yield between(Code.CPUS_FOR_GPUS, least, None, node.cpus, node.name, each=each, gpus=node.gpu_count)
 
 
-@rule("cpus.per_task", "srun(1) --cpus-per-task, --ntasks")
+@rule("cpus.per_task", "srun(1) --cpus-per-task, --ntasks", needs=(Need.FIRST_SIZE, Need.NO_OVERCOMMIT))
 def per_task(part: Part) -> Claims:
     """The job has --cpus-per-task CPUs, or else one, for each task."""
     each = part.request.task_cpus or 1
@@ -73,7 +78,12 @@ def per_task(part: Part) -> Claims:
     )
 
 
-@rule("cpus.no_surplus", "srun(1) --cpus-per-gpu, --cpus-per-task", needs_every_option=True)
+@rule(
+    "cpus.no_surplus",
+    "srun(1) --cpus-per-gpu, --cpus-per-task",
+    needs_every_option=True,
+    needs=(Need.FIRST_SIZE, Need.GPUS_BY_NODE, Need.NO_OVERCOMMIT, Need.CPU_OPTIONS),
+)
 def no_surplus(part: Part) -> Claims:
     """A job holds no more CPUs than its tasks and GPUs need, once rounded up to whole cores."""
     if part.takes_whole_nodes or "cr_" not in part.cluster.consumables(part.partition).replace("cr_memory", ""):
@@ -100,7 +110,7 @@ def _cost_of_a_task(part: Part, node: NodeGrant) -> int:
     return most_cpus(part, NodeGrant(node.name, 0, node.memory, ()), 1)
 
 
-@rule("cpus.total", "scontrol(1) show job; slurm.conf(5) CPUs")
+@rule("cpus.total", "scontrol(1) show job; slurm.conf(5) CPUs", needs=())
 def total(part: Part) -> Claims:
     """The job's CPU count is that of its nodes, and no node gives more than it has."""
     summed = sum(node.cpus for node in part.nodes)
@@ -118,7 +128,7 @@ def total(part: Part) -> Claims:
         yield between(Code.NODE_CPUS, least, offered.total_cpus, node.cpus, node.name)
 
 
-@rule("cpus.beside_gpus", "srun(1) --gres-flags=enforce-binding")
+@rule("cpus.beside_gpus", "srun(1) --gres-flags=enforce-binding", needs=(Need.GPUS_BY_NODE,))
 def beside_gpus(part: Part) -> Claims:
     """With enforce-binding, a job's CPUs lie on no more sockets than its GPUs can be attached to."""
     if "enforce-binding" in (part.request.gres_flags or "") and not part.takes_whole_nodes:

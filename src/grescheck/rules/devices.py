@@ -245,7 +245,7 @@ def _map(argument: str, masks: bool) -> list[list[int]]:
     return wanted if all(wanted) else []
 
 
-@rule("shares.capacity", "Generic Resource Scheduling: Sharding, MPS Management")
+@rule("shares.capacity", "Generic Resource Scheduling: Sharding, MPS Management", needs=())
 def share_capacity(part: Part) -> Claims:
     """A job's shards or MPS fit the GPUs that they are on, and its tasks see a GPU."""
     for node in part.nodes:

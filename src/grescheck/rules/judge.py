@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from grescheck.model.job import Job, Part
 from grescheck.rules import (
+    accounted,
     accounting,
     cluster,
     counts,
@@ -39,6 +40,7 @@ RULE_MODULES = (
     enforcement,
     cluster,
     upgrade,
+    accounted,
 )
 
 

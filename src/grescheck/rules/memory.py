@@ -10,6 +10,7 @@ from grescheck.model.job import Part
 from grescheck.model.units import parse_memory, prints_as
 from grescheck.rules.capacity import memory_defaults
 from grescheck.rules.claims import Claim, Claims, Code, between, claim
+from grescheck.rules.needs import Need
 from grescheck.rules.registry import rule
 
 
@@ -64,14 +65,14 @@ def in_tres(memory: int, tres: dict[str, str]) -> Claim:
     return claim(Code.TRES_MEMORY, prints_as(memory, printed), memory, parse_memory(printed), printed=printed)
 
 
-@rule("memory.per_gpu", "srun(1) --mem-per-gpu")
+@rule("memory.per_gpu", "srun(1) --mem-per-gpu", needs=(Need.GPUS_BY_NODE, Need.MEMORY_PER_GPU))
 def per_gpu(part: Part) -> Claims:
     """Each node allocates --mem-per-gpu times the GPUs that it contributes."""
     for node in _tracked_nodes(part) if part.request.mem_per_gpu else ():
         yield from follows(part, node, [("mem_per_gpu", part.request.mem_per_gpu or 0)])
 
 
-@rule("memory.per_cpu_or_node", "srun(1) --mem, --mem-per-cpu")
+@rule("memory.per_cpu_or_node", "srun(1) --mem, --mem-per-cpu", needs=())
 def per_cpu_or_node(part: Part) -> Claims:
     """Each node allocates --mem, or --mem-per-cpu times its CPUs."""
     if part.request.mem is not None or part.request.mem_per_cpu:
@@ -87,21 +88,21 @@ def default(part: Part) -> Claims:
             yield from follows(part, node, memory_defaults(part.request, part.cluster, part.partition))
 
 
-@rule("memory.total", "scontrol(1) show job")
+@rule("memory.total", "scontrol(1) show job", needs=())
 def total(part: Part) -> Claims:
     """The memory in the job's TRES is the sum of its nodes'."""
     if nodes := _tracked_nodes(part):
         yield in_tres(sum(node.memory for node in nodes), part.allocation.tres)
 
 
-@rule("memory.exists", "slurm.conf(5) RealMemory, MemSpecLimit")
+@rule("memory.exists", "slurm.conf(5) RealMemory, MemSpecLimit", needs=())
 def exists(part: Part) -> Claims:
     """No node gives a job more memory than it has."""
     for node in _tracked_nodes(part):
         yield between(Code.MEMORY_WITHIN_NODE, 0, part.cluster.node(node.name).usable_memory, node.memory, node.name)
 
 
-@rule("memory.max_per_node", "slurm.conf(5) MaxMemPerNode")
+@rule("memory.max_per_node", "slurm.conf(5) MaxMemPerNode", needs=())
 def max_per_node(part: Part) -> Claims:
     """No node gives a job more than MaxMemPerNode."""
     if limit := part.cluster.memory_limits(part.partition).max_mem_per_node:
@@ -109,7 +110,7 @@ def max_per_node(part: Part) -> Claims:
             yield between(Code.MAX_MEM_PER_NODE, 0, limit, node.memory, node.name)
 
 
-@rule("memory.max_per_cpu", "slurm.conf(5) MaxMemPerCPU")
+@rule("memory.max_per_cpu", "slurm.conf(5) MaxMemPerCPU", needs=())
 def max_per_cpu(part: Part) -> Claims:
     """No node gives a job more than MaxMemPerCPU for each of its CPUs."""
     if limit := part.cluster.memory_limits(part.partition).max_mem_per_cpu:

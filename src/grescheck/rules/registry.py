@@ -9,14 +9,16 @@ from typing import Any, Callable, TypeVar, Union
 
 from grescheck.model.evidence import Outcome
 from grescheck.model.job import Job, Part
+from grescheck.model.recorded import Accounted
 from grescheck.model.snapshot import Snapshot
 from grescheck.model.upgrade import Upgrade
 from grescheck.rules.claims import Claim, Claims
+from grescheck.rules.needs import Need
 
 OWN_ASSERTION = "check"  # in place of a rule's id
 
-Subject = Union[Job, Snapshot, Upgrade]
-S = TypeVar("S", Job, Snapshot, Upgrade)
+Subject = Union[Job, Snapshot, Upgrade, Accounted]
+S = TypeVar("S", Job, Snapshot, Upgrade, Accounted)
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,18 @@ class Rule:
     judges: type[Subject]
     claims: Callable[[Any], Iterable[tuple[Part | None, Claim]]]
     needs_every_option: bool  # an option that we do not model could make it wrong
+    needs: tuple[Need, ...]  # the evidence that it needs beyond Slurm's records. A job that we send has all of it
 
 
 RULES: dict[str, Rule] = {}
 
 
 def rule(
-    id: str, source: str, needs_every_option: bool = False, outcome: Outcome = Outcome.RAN
+    id: str,
+    source: str,
+    needs_every_option: bool = False,
+    outcome: Outcome = Outcome.RAN,
+    needs: tuple[Need, ...] = (Need.OUR_JOB,),
 ) -> Callable[[Callable[[Part], Claims]], Rule]:
     """A rule about each allocation of a job. Its docstring is its promise. It applies where it yields a claim."""
 
@@ -44,13 +51,13 @@ def rule(
             parts = tuple(part for part in parts if part.nodes or outcome is not Outcome.RAN)
             return ((part, claim) for part in parts for claim in function(part))
 
-        return _register(Rule(id, inspect.getdoc(function) or "", source, Job, claims, needs_every_option))
+        return _register(Rule(id, inspect.getdoc(function) or "", source, Job, claims, needs_every_option, needs))
 
     return register
 
 
 def rule_on(
-    judges: type[S], id: str, source: str, needs_every_option: bool = False
+    judges: type[S], id: str, source: str, needs_every_option: bool = False, needs: tuple[Need, ...] = (Need.OUR_JOB,)
 ) -> Callable[[Callable[[S], Claims]], Rule]:
     """A rule about a job as a whole, whether it ran or not, or about a snapshot or an upgrade."""
 
@@ -58,7 +65,7 @@ def rule_on(
         def claims(subject: S) -> Iterator[tuple[None, Claim]]:
             return ((None, claim) for claim in function(subject))
 
-        return _register(Rule(id, inspect.getdoc(function) or "", source, judges, claims, needs_every_option))
+        return _register(Rule(id, inspect.getdoc(function) or "", source, judges, claims, needs_every_option, needs))
 
     return register
 

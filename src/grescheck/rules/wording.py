@@ -214,6 +214,8 @@ WORDING = {
     Code.TRES_COUNT: _alike("{tres}={}"),
     Code.OBSERVED_NODES: Wording(lambda c: _observed(c.expected, c), lambda c: _observed(c.actual, c)),
     Code.OBSERVED_TRES: _alike("{observer} shows {tres}={}"),
+    Code.ACCOUNTED_TRES: Wording("{}{unit} of {tres}, for the {asked}{unit} in ReqTRES", "{}{unit} in AllocTRES"),
+    Code.ACCOUNTED_CAPACITY: Wording("{}{unit} of {tres}, which its nodes have", "{}{unit} in AllocTRES"),
     Code.JOBS_ON_GPU: Wording("GPU {subject} has one holder", "jobs {jobs} hold it"),
     Code.JOBS_ON_CORE: Wording("core {subject} has one holder", "jobs {jobs} hold it"),
     Code.BOOKED_GRES: Wording("{} {subject} in GresUsed (its jobs: {jobs})", "{} {subject} in GresUsed"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -28,12 +29,17 @@ def fields_of(lines: list[str], free_text: tuple[str, ...], last: tuple[str, ...
     The text of a key in `last` may have further lines, so nothing after it is read.
     """
     found: dict[str, str] = {}
-    boundary = re.compile(rf"(?:^|\s)({'|'.join((*free_text, *last))})=")
-    for line in lines:
-        plain, *rest = boundary.split(line, maxsplit=1)
-        found = {**dict([rest] if rest else []), **pairs(plain), **found}
-        if rest and rest[0] in last:
-            break
+    keys = [f"{key}=" for key in (*free_text, *last)]
+    # The text between the fields, then each key with its text.
+    pieces = re.split(rf"(?<!\S)({'|'.join(keys)})(.*)", "\n".join(lines)) if keys else ["\n".join(lines)]
+    for plain, key, text in itertools.zip_longest(pieces[::3], pieces[1::3], pieces[2::3]):
+        for word in plain.split():
+            name, _, value = word.partition("=")
+            found.setdefault(name, value)
+        if key:
+            found.setdefault(key[:-1], text)
+            if key[:-1] in last:
+                break
     return found
 
 

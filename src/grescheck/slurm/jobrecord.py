@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 
 import parse
@@ -31,14 +30,13 @@ def parse_jobs(text: str) -> tuple[Allocation, ...]:
 
 def parse_job(record: str) -> Allocation:
     # All that matters comes before the comment, the command and the submit line, which may hold anything.
-    lines = list(itertools.takewhile(lambda line: not line.startswith("   MinCPUsNode="), record.splitlines()))
+    head = record.partition("\n   MinCPUsNode=")[0]
     # The job's name comes first, and may hold anything too.
-    after_the_name = itertools.dropwhile(lambda line: not line.startswith("   NumNodes="), lines)
-    node_lines = [line.strip() for line in after_the_name if line.startswith("     Nodes=")]
-    others = [line for line in lines if re.match(r"JobId=|   \S", line)]
+    node_lines = re.findall(r"\n     (Nodes=.*)", head.partition("\n   NumNodes=")[2])
+    others = re.findall(r"\n((?:JobId=|   \S).*)", f"\n{head}")
     with understanding("a job's record", record):
         for key in ("JobState", "NumNodes"):
-            if sum(line.startswith(f"   {key}=") for line in others) > 1:
+            if head.count(f"\n   {key}=") > 1:
                 raise ValueError(f"it has {key} twice")
         fields = fields_of(others, free_text=("JobName", "Partition"))
         state = JobState(fields["JobState"])
@@ -51,7 +49,7 @@ def parse_job(record: str) -> Allocation:
             parse_memory(tres.get("mem", "0"))
         # A job that has ended or was requeued still shows the lines of what it had.
         has_nodes = not (state.is_over or state is JobState.PENDING)
-        listed = tuple(node for line in node_lines for node in _parse_nodes(line))
+        listed = tuple(node for line in node_lines for node in _parse_nodes(line.strip()))
         nodes = listed if has_nodes else ()
         if state in (JobState.RUNNING, JobState.SUSPENDED) and not nodes:
             raise ValueError(f"it is {state}, and has no per-node lines")
@@ -92,7 +90,7 @@ def _parse_nodes(line: str) -> list[NodeGrant]:
 
 def _cpus_per_gpu(record: str) -> int:
     """The line comes after free text, which could imitate it."""
-    values = re.findall(r"(?m)^   CpusPerTres=\S*gpu[:=](\d+)$", record)
+    values = re.findall(r"(?m)\n   CpusPerTres=\S*gpu[:=](\d+)$", record)
     return int(values[0]) if len(values) == 1 else 0
 
 
@@ -104,7 +102,7 @@ def _least(count: str) -> int:
 def _without_free_text(record: str) -> str:
     """The lines that bear on allocation. The others hold paths, comments and commands that a report has no use for."""
     wanted = (
-        r"JobId=|\s+(JobState|Partition|NodeList|NumNodes|\w*TRES|JOB_GRES|Nodes|MinCPUsNode|\w+PerTres|"
-        r"TresPer\w+|Tres(Bind|Freq))="
+        r"\n((?:JobId=| +(?:JobState|Partition|NodeList|NumNodes|\w*TRES|JOB_GRES|Nodes|MinCPUsNode|\w+PerTres|"
+        r"TresPer\w+|TresBind|TresFreq)=).*)"
     )
-    return "\n".join(line for line in record.splitlines() if re.match(wanted, line))
+    return "\n".join(re.findall(wanted, f"\n{record}"))

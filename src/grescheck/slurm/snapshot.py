@@ -21,14 +21,14 @@ from grescheck.slurm.free_text import show_jobs
 from grescheck.slurm.jobrecord import parse_job
 from grescheck.slurm.queue import all_jobs
 
-_SHOW_JOBS = ("--all", "--local", "--details", "show", "jobs")
+SHOW_JOBS = ("--all", "--local", "--details", "show", "jobs")
 _MOST_SINGLE_QUERIES = 32
 
 
 def read_snapshot(client: Client, cluster: Cluster, sees_all_jobs: bool) -> Snapshot:
     """The queue comes last: if two snapshots' queues agree, no job changed while the second was read."""
     nodes = discover_nodes(client)
-    text = show_jobs(client, *_SHOW_JOBS)
+    text = show_jobs(client, *SHOW_JOBS)
     queue = all_jobs(client)
     return Snapshot(cluster, nodes, jobs_with_nodes(text, queue), sees_all_jobs, queue)
 
@@ -46,11 +46,11 @@ def read_snapshot_of(client: Client, cluster: Cluster, sees_all_jobs: bool, name
 def read_jobs(client: Client, job_ids: Collection[int], queue: tuple[Listing, ...]) -> tuple[Allocation, ...]:
     """The records of those that are still there, and can be trusted."""
     if len(job_ids) > _MOST_SINGLE_QUERIES:
-        return jobs_with_nodes(show_jobs(client, *_SHOW_JOBS), all_jobs(client))
+        return jobs_with_nodes(show_jobs(client, *SHOW_JOBS), all_jobs(client))
     found: list[Allocation] = []
     for job_id in job_ids:
         try:
-            text = show_jobs(client, *_SHOW_JOBS, str(job_id))
+            text = show_jobs(client, *SHOW_JOBS, str(job_id))
         except NoEvidence as error:
             if error.cause is not Cause.COMMAND_FAILED:
                 raise
@@ -65,18 +65,22 @@ def has_nodes(listing: Listing) -> bool:
 
 def jobs_with_nodes(text: str, queue: tuple[Listing, ...]) -> tuple[Allocation, ...]:
     """Those whose records can be trusted. The snapshot says on which nodes any other is."""
-    trusted, jobs = _trusted_records(text, queue), []
+    trusted, jobs = trusted_records(text, queue), []
     for listing in filter(has_nodes, queue):
         with contextlib.suppress(KeyError, NotUnderstood):
             job = parse_job(trusted[listing.job_id])
-            # squeue lists only the nodes on which a completing job has yet to end.
-            has_its_nodes = job.state is JobState.COMPLETING or {each.name for each in job.nodes} == set(listing.nodes)
-            if job.state == listing.state and has_its_nodes:
+            if agree(job, listing):
                 jobs.append(job)
     return tuple(jobs)
 
 
-def _trusted_records(text: str, queue: tuple[Listing, ...]) -> dict[int, str]:
+def agree(job: Allocation, listing: Listing) -> bool:
+    # squeue lists only the nodes on which a completing job has yet to end.
+    has_its_nodes = job.state is JobState.COMPLETING or {each.name for each in job.nodes} == set(listing.nodes)
+    return job.state == listing.state and has_its_nodes
+
+
+def trusted_records(text: str, queue: tuple[Listing, ...]) -> dict[int, str]:
     """By job id. An imitated record can get this far if its job's comment is changed while we read."""
     found = records(text, "JobId") if re.search("^JobId=", text, re.MULTILINE) else []
     heads = [record.partition(" ")[0] for record in found]

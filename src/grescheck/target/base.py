@@ -19,6 +19,8 @@ from grescheck.model.snapshot import Snapshot
 from grescheck.rules.admission import fits
 from grescheck.slurm.client import Client
 from grescheck.slurm.discovery import discover, read_config, reservation_nodes
+from grescheck.slurm.read_only import read_only
+from grescheck.slurm.records import readable_nodes
 from grescheck.slurm.snapshot import may_see_all_jobs, read_snapshot
 from grescheck.target.connection import Connection
 from grescheck.target.leases import Leases
@@ -50,6 +52,7 @@ class Target(ABC):
         self.stop = threading.Event()
         self._scope: Scope | None = None
         self.sees_all_jobs = False
+        self.unreadable_nodes: list[str] = []  # why, for each. Only a target that just reads goes on without them
         self._exit = contextlib.ExitStack()
 
     def __enter__(self: T) -> T:
@@ -67,9 +70,16 @@ class Target(ABC):
         if self._scope:
             return
         self.connect()
+        if self.options.read_only:
+            self.leases = Leases(Connection(read_only(self.client), self.queue_timeout, self.stop))
         try:
             config = read_config(self.client)
-            self._scope = self._scope_of(discover(self.client, config), config)
+            if self.options.read_only:
+                nodes, self.unreadable_nodes = readable_nodes(self.client)
+                cluster = discover(self.client, config, nodes)
+                self._scope = Scope(cluster, cluster.partitions[0], self.options.submit)
+            else:
+                self._scope = self._scope_of(discover(self.client, config), config)
             self.sees_all_jobs = may_see_all_jobs(config)
         except NoEvidence as error:
             raise NoEvidence(f"the {self.kind} does not answer: {error}", error.cause, error.said) from error

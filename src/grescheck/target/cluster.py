@@ -27,6 +27,8 @@ class ClusterTarget(Target):
         if not self.is_open:
             return "the configured cluster"
         cluster = self.scope.cluster
+        if self.options.read_only:
+            return f"cluster {cluster.name} (Slurm {cluster.version})"
         return f"cluster {cluster.name} (partition {self.scope.partition.name}, Slurm {cluster.version})"
 
     def connect(self) -> None:

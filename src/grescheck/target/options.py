@@ -25,6 +25,7 @@ class TargetOptions:
     queue_timeout: float | None = None
     whole_cluster: bool = False
     allow_preemption: bool = False
+    read_only: bool = False  # for audit and explain, which choose no partition and can send nothing
 
 
 def options_from(arguments: argparse.Namespace) -> TargetOptions:

@@ -1,0 +1,108 @@
+"""Reads every node's and job's record for an audit. One that cannot be read is set aside, and stops nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from grescheck.errors import NotUnderstood
+from grescheck.model.cluster import Cluster
+from grescheck.model.evidence import Allocation, NodeGrant
+from grescheck.model.node import Node
+from grescheck.model.recorded import Recorded
+from grescheck.model.snapshot import Listing, Snapshot
+from grescheck.slurm.asked import recorded
+from grescheck.slurm.client import Client
+from grescheck.slurm.discovery import discover_nodes, parse_nodes
+from grescheck.slurm.fields import records
+from grescheck.slurm.free_text import show_jobs, show_nodes, show_requests
+from grescheck.slurm.jobrecord import parse_job
+from grescheck.slurm.queue import all_jobs
+from grescheck.slurm.snapshot import SHOW_JOBS, agree, has_nodes, trusted_records
+
+
+@dataclass
+class Records:
+    """Of the jobs that have nodes."""
+
+    snapshot: Snapshot
+    jobs: list[Recorded] = field(default_factory=list)
+    unreadable: dict[Listing, str] = field(default_factory=dict)  # with what is wrong
+    missed: list[Listing] = field(default_factory=list)  # they started while we read
+
+
+def readable_nodes(client: Client) -> tuple[tuple[Node, ...], list[str]]:
+    """With what is wrong with each of the others."""
+    try:
+        return discover_nodes(client), []
+    except NotUnderstood:
+        nodes, problems = _nodes(client)
+        if not nodes:
+            raise
+        return nodes, problems
+
+
+def read_records(client: Client, cluster: Cluster, sees_all_jobs: bool) -> Records:
+    """The snapshot has the nodes as they were just discovered."""
+    text = show_requests(client, *SHOW_JOBS)
+    queue = all_jobs(client)
+    trusted, found = trusted_records(text, queue), Records(Snapshot(cluster, cluster.nodes, (), sees_all_jobs, queue))
+    agreeing = []
+    for listing in filter(has_nodes, queue):
+        try:
+            job = parse_job(trusted[listing.job_id]) if listing.job_id in trusted else None
+            if job and agree(job, listing):
+                agreeing.append(job)
+            if job and job.nodes:
+                found.jobs.append(recorded(with_counted_cpus(job, cluster), trusted[listing.job_id]))
+            else:
+                found.missed.append(listing)
+        except NotUnderstood as error:
+            found.unreadable[listing] = f"job {listing.job_id}: {first_line(error)}"
+    found.snapshot = dataclasses.replace(found.snapshot, jobs=tuple(agreeing))
+    return found
+
+
+def read_again(client: Client, first: Snapshot, names: Collection[str]) -> Snapshot:
+    """Three queries, as for any snapshot. Only what bears on those nodes is parsed."""
+    nodes, _ = _nodes(client, names)
+    text = show_jobs(client, *SHOW_JOBS)
+    queue = all_jobs(client)
+    trusted, jobs = trusted_records(text, queue), []
+    for listing in (each for each in filter(has_nodes, queue) if any(name in names for name in each.nodes)):
+        try:
+            job = parse_job(trusted[listing.job_id])
+        except (KeyError, NotUnderstood):
+            continue
+        jobs += [job] if agree(job, listing) else []
+    return Snapshot(first.cluster, nodes, tuple(jobs), first.sees_all_jobs, queue)
+
+
+def with_counted_cpus(job: Allocation, cluster: Cluster) -> Allocation:
+    """With each node's CPUs as Slurm counts them."""
+
+    def counted(grant: NodeGrant) -> NodeGrant:
+        node = cluster.nodes_by_name.get(grant.name)
+        cpus = node.cpus_among(grant.cpu_ids) if node else grant.cpus
+        return grant if cpus == grant.cpus else dataclasses.replace(grant, cpus=cpus)
+
+    nodes, former = tuple(map(counted, job.nodes)), tuple(map(counted, job.former_nodes))
+    is_same = (nodes, former) == (job.nodes, job.former_nodes)
+    return job if is_same else dataclasses.replace(job, nodes=nodes, former_nodes=former)
+
+
+def first_line(error: Exception) -> str:
+    """Without the record that it quotes, which may hold other people's text."""
+    return str(error).partition("\n")[0].removesuffix(":")[:200]
+
+
+def _nodes(client: Client, only: Collection[str] | None = None) -> tuple[tuple[Node, ...], list[str]]:
+    nodes, problems = list[Node](), []
+    for record in records(show_nodes(client, "--all", "--details", "show", "nodes"), "NodeName"):
+        name = record.split(maxsplit=1)[0].removeprefix("NodeName=")
+        try:
+            nodes += parse_nodes(record) if only is None or name in only else ()
+        except NotUnderstood as error:
+            problems.append(f"node {name}: {first_line(error)}")
+    return tuple(nodes), problems
