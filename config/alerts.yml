@@ -35,7 +35,7 @@ groups:
         annotations:
           summary: "grescheck ({{ $labels.kind }}) was interrupted, had an error, or got no answer from Slurm."
 
-      # A run that is killed, or whose options are wrong, writes no metrics.
+      # A run that is killed, or never started, writes no metrics.
       - alert: GrescheckStale
         expr: time() - grescheck_run_end_timestamp_seconds{target="cluster"} > 36 * 3600
         labels:

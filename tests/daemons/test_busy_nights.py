@@ -115,6 +115,8 @@ def test_metrics_keep_their_place_and_tell_of_a_controller_that_is_down(cluster)
     labels = '{kind="sweep",slurm_cluster="elsewhere",target="cluster"}'
     assert f"grescheck_run_exit_code{labels} 10.0" in text
     assert f"grescheck_cluster_answered{labels} 0.0" in text
+    text = (cluster.grescheck(*NIGHTLY, "--baseline=gone").expect(4).out / "metrics.prom").read_text()
+    assert f"grescheck_run_exit_code{labels} 4.0" in text
 
 
 @pytest.mark.exhaustive

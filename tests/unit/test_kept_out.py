@@ -10,6 +10,7 @@ from grescheck.results import pages
 from grescheck.results.audit_record import AUDIT_FILE
 from grescheck.results.compare import Kind, compare
 from grescheck.results.record import Verdict
+from grescheck.results.text import coverage_gaps
 
 FULL = with_nodes(released_run(), 2, 2)
 PASSED = next(each for each in FULL.results if each.verdict is Verdict.PASS and each.jobs)
@@ -21,6 +22,11 @@ FAILED = replace(PASSED, verdict=Verdict.FAIL, findings=(FINDING,))
 def busy(run, **changes):
     nodes = tuple(replace(node, used_cpus=1) for node in run.cluster.nodes)
     return replace(run, cluster=replace(run.cluster, nodes=nodes, **changes))
+
+
+def drained(run):
+    first, *rest = run.cluster.nodes
+    return replace(run, cluster=replace(run.cluster, nodes=(replace(first, state="drain"), *rest)))
 
 
 def unjudged(verdict, cause):
@@ -37,6 +43,7 @@ def unjudged(verdict, cause):
         (busy(OLD), unjudged(Verdict.NOT_APPLICABLE, ""), 1),
         (busy(OLD), FAILED, 1),
         (busy(OLD), KNOWN, 10),
+        (drained(busy(OLD)), KNOWN, 10),
         (OLD, KNOWN, 1),
         (busy(OLD, version="25.05.3"), KNOWN, 1),
         (busy(OLD), replace(KNOWN, findings=(replace(FINDING, excused_by="waiver-1"),)), 1),
@@ -85,3 +92,9 @@ def test_which_pending_reasons_other_jobs_can_cause():
     ]
     not_theirs = ["BeginTime", "Reservation", "ReqNodeNotAvail, Reserved for maintenance", "QOSMaxGRESPerJob", "Prolog"]
     assert list(filter(waits_its_turn, theirs + not_theirs)) == theirs
+
+
+def test_a_crowd_of_busy_nodes_does_not_hide_a_failure():
+    run = sweep(with_nodes(FULL, 100, 2), {}, {"n50": [1]})
+    first, second = coverage_gaps(run).items()
+    assert (first, second[1], "198 GPUs remain unproven" in second[0]) == (("GPU 1 failed", "n50"), "99 nodes", True)

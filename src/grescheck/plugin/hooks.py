@@ -20,7 +20,7 @@ from grescheck.model.scope import Scope
 from grescheck.model.site import Site
 from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
-from grescheck.plugin import selection, site_checks
+from grescheck.plugin import not_run, selection, site_checks
 from grescheck.plugin.declarations import MARKERS, LaunchedCase
 from grescheck.plugin.reports import STATUS
 from grescheck.plugin.session import Session
@@ -55,7 +55,13 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     # plugin/rerun.py takes --lf over.
     config.option.only_owed, config.option.lf = getattr(config.option, "lf", False), False
     with output.guarded():
-        status = yield
+        try:
+            status = yield
+        except pytest.UsageError:
+            session = config.stash.get(_SESSION, None)
+            if not (session and session.recorder):
+                not_run.note_in_the_metrics(config)
+            raise
     return ExitCode.INTERRUPTED.value if output.is_lost() else status
 
 

@@ -11,7 +11,7 @@ from typing import Any, Callable
 import pytest
 from msgspec.structs import replace
 
-from grescheck.errors import GrescheckError, HeldByOthers, NotApplicable
+from grescheck.errors import HeldByOthers, NotApplicable
 from grescheck.model.cluster import Cluster
 from grescheck.model.plural import counted
 from grescheck.model.request import MEMORY_OPTIONS
@@ -68,7 +68,7 @@ def _applies_when_idle(item: pytest.Item, scope: Scope, sweep: Sweep) -> bool:
         return False
     try:
         _plan(item, _when_idle(scope), sweep)
-    except GrescheckError:
+    except Exception:  # also a mistake in the check's case
         return False
     return True
 

@@ -78,8 +78,6 @@ class Comparison(Struct, frozen=True, kw_only=True):
     def headline(self) -> str:
         if _is_worse(self.changes, self.gpus):
             return "WORSE THAN BEFORE"
-        if self.exit_code == ExitCode.INCONCLUSIVE and Kind.OCCUPANCY in self.counts():
-            return "INCONCLUSIVE: OTHER JOBS WERE IN THE WAY"
         if self.gpus and self.exit_code == ExitCode.OK:
             return "NO REGRESSION, BUT GPUS HAVE CHANGED"
         return {ExitCode.OK: "NO REGRESSION", ExitCode.FAILED: "FAILED"}.get(ExitCode(self.exit_code), "INCONCLUSIVE")
@@ -146,9 +144,11 @@ def _allowing_for_others(change: Change, old: Result | None, new: Result | None,
         return unchanged
     if change.kind is Kind.LOST_COVERAGE and others.explains_lost_coverage(old, new):
         return replace(change, kind=Kind.OCCUPANCY, reproducer="")
-    if change.kind is Kind.REGRESSION and others.explains_a_known_defect(old, new):
-        why = "the cluster is the same, and other jobs decide whether this known defect shows"
-        return replace(change, kind=Kind.OCCUPANCY, details=(why, *change.details))
+    by_the_load = ("the cluster is the same, and its load can decide whether a known defect shows", *change.details)
+    if change.kind is Kind.REGRESSION and others.explains_a_known_defect(new, old):
+        return replace(change, kind=Kind.OCCUPANCY, details=by_the_load)
+    if change.kind in (Kind.FIX, Kind.DOCUMENTED_CHANGE) and others.explains_a_known_defect(old, new):
+        change = replace(change, details=by_the_load)
     if (
         change.kind is Kind.FIX
         and new

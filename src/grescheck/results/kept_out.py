@@ -31,12 +31,12 @@ class KeptOut:
         outcomes = ([job.behaviour.get("outcome") for job in side.jobs] for side in (old, new))
         return bool(new.jobs) and next(outcomes) == next(outcomes) and self._only_the_load_differs(old, new)
 
-    def explains_a_known_defect(self, old: Result | None, new: Result | None) -> bool:
+    def explains_a_known_defect(self, known: Result | None, other: Result | None) -> bool:
         """Many defects show only on some nodes, or on one that is partly used."""
-        if old is None or new is None or new.verdict is not Verdict.KNOWN:
+        if known is None or other is None or known.verdict is not Verdict.KNOWN:
             return False
-        is_waived = any(finding.excused_by.startswith("waiver-") for finding in new.findings)
-        return not is_waived and self._only_the_load_differs(old, new)
+        is_waived = any(finding.excused_by.startswith("waiver-") for finding in known.findings)
+        return not is_waived and self._only_the_load_differs(known, other)
 
     def needs_no_aftermath(self, check_id: str) -> bool:
         """A run that had to send no job has left nothing to look at."""
@@ -67,5 +67,7 @@ class KeptOut:
 
     @functools.cached_property
     def _is_the_same_cluster(self) -> bool:
+        """On most nights some node is drained. A check that needs it is lost for that reason."""
         old, new = self._old, self._new
-        return bool(old.cluster and new.cluster) and old.sandbox == new.sandbox and not any(setup_changes(old, new))
+        changes = setup_changes(old, new, with_service=False)
+        return bool(old.cluster and new.cluster) and old.sandbox == new.sandbox and not any(changes)

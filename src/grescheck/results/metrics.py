@@ -52,6 +52,11 @@ def exposition(run: Run, earlier: str = "") -> bytes:
     return generate_latest(_Gauges([*own, *(sample for samples in latest for sample in samples)]))
 
 
+def has_series_of(run: Run, earlier: str) -> bool:
+    runs = _by_source(earlier)
+    return _source_of(run, runs) in runs
+
+
 def _series(run: Run) -> Iterator[tuple[str, dict[str, str], float]]:
     yield _ENDED, {}, int(time.time())
     yield "grescheck_run_exit_code", {}, run.exit_code

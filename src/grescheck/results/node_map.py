@@ -9,7 +9,7 @@ from typing import NamedTuple
 from grescheck.model.gpu import Proof, SweptGpu
 from grescheck.results.gpu_rows import GpuRow, GpuVerdict, rows_by_node
 from grescheck.results.record import NodeCoverage, Run
-from grescheck.results.text import decisive_findings, is_node_name
+from grescheck.results.text import crowd_of_busy_nodes, decisive_findings, is_node_name
 
 _BY_LEVEL = {
     None: "",
@@ -41,12 +41,12 @@ def tiles(run: Run) -> list[Tile]:
     )
     swept = {node.name: node for node in run.coverage}
     gpus = {node.name: node.gpu_count for node in run.cluster.nodes if node.gpu_count} if run.cluster else {}
-    rows = rows_by_node(run)
+    rows, busy = rows_by_node(run), crowd_of_busy_nodes(run)
     shown = {*(rows or (gpus if failures else ())), *failures}
     return [
         Tile(
             swept.get(name) or NodeCoverage(name=name, gpus=gpus.get(name, 0)),
-            name in swept and not swept[name].is_complete,
+            name in swept and not swept[name].is_complete and name not in busy,
             failures[name],
             rows[name] if name in rows else _untested(name, gpus.get(name, 0)),
         )

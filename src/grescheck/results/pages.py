@@ -8,6 +8,7 @@ import itertools
 import re
 import sys
 import urllib.parse
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -71,6 +72,10 @@ def trend(shown: Trend, form: str) -> str:
     return _render(f"trend.{form}", trend=shown, ages=AGES, outcome=outcome, link=link, Verdict=Verdict)
 
 
+def _days(runs: Sequence[Past]) -> str:
+    return " to ".join(dict.fromkeys(f"{run.started:%Y-%m-%d}" for run in (runs[0], runs[-1])))
+
+
 def _render(template: str, **values: object) -> str:
     return text.printable(_environment().get_template(template).render(text=text, counted=counted, **values))
 
@@ -96,6 +101,6 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters["md"] = lambda value: re.sub(r"([\\`*_\[\]<>|&~#!])", r"\\\1", " ".join(str(value).split()))
-    environment.filters["day"] = lambda run: f"{run.started:%Y-%m-%d}"
+    environment.filters["days"] = _days
     environment.filters["minute"] = lambda run: f"{run.started:%Y-%m-%d %H:%M}"
     return environment

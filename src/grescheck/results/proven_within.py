@@ -19,6 +19,7 @@ from grescheck.results.gpu_rows import GpuVerdict
 from grescheck.results.history import read_history
 from grescheck.results.proofs import CLOCK_SLACK, Proofs, Standing
 from grescheck.results.record import EarlierProof, NodeCoverage, Result, Run, Verdict
+from grescheck.results.text import FAILED_EARLIER
 from grescheck.rules.identity import declared_differences, unverified
 from grescheck.rules.wording import listed
 
@@ -85,7 +86,7 @@ class ProvenWithin:
 
     def _objection(self, standing: Standing | None) -> str:
         if standing and standing.verdict is GpuVerdict.FAILED:
-            return f"failed on {standing.started:%Y-%m-%d} and not proven since"
+            return f"failed on {standing.started:%Y-%m-%d} {FAILED_EARLIER}"
         if not standing or standing.verdict is not GpuVerdict.PROVEN or standing.started < self._earliest:
             return f"not proven within {self._within}"
         site, gpu = self._site, standing.gpu

@@ -16,11 +16,12 @@ Facts = dict[str, object]
 LATER_FIELDS = ("default_minutes", "lln", "features", "weight")
 
 
-def setup_changes(old: Run, new: Run) -> Iterator[str]:
-    """Such as `def_mem_per_cpu: 100 -> 7`."""
+def setup_changes(old: Run, new: Run, with_service: bool = True) -> Iterator[str]:
+    """Such as `def_mem_per_cpu: 100 -> 7`. Without `with_service`, a drained node is no change."""
     if old.cluster and new.cluster:
         knows_all = bool(old.audit) or any(job.granted for result in old.results for job in result.jobs)
-        yield from differences(_facts(old.cluster), _facts(new.cluster), knows_all)
+        before, after = (each if with_service else each.as_if_all_in_service for each in (old.cluster, new.cluster))
+        yield from differences(_facts(before), _facts(after), knows_all)
 
 
 def differences(before: Mapping[str, object], after: Mapping[str, object], knows_all: bool) -> Iterator[str]:

@@ -17,7 +17,7 @@ from grescheck.model.gpu import Proof
 from grescheck.model.occupancy import spelt
 from grescheck.model.plural import counted
 from grescheck.results import gpu_changes
-from grescheck.results.record import AFTERMATH_ID, Finding, JobRecord, NodeCoverage, Result, Run, Verdict
+from grescheck.results.record import AFTERMATH_ID, Finding, JobRecord, Result, Run, Verdict, swept_node
 from grescheck.rules.registry import OWN_ASSERTION
 
 _HEADLINES = {
@@ -30,6 +30,8 @@ _HEADLINES = {
     ExitCode.INCONCLUSIVE: "INCONCLUSIVE",
 }
 _MOST_FINDINGS = 12
+_MOST_BUSY_NODES = 12
+FAILED_EARLIER = "and not proven since"
 _NOT_REACHED = "not reached"
 PARTIAL_SWEEP = "the sweep is partial"
 NOT_SAVED = "RESULTS NOT SAVED"
@@ -146,7 +148,7 @@ def by_reason(results: Iterable[Result], verdict: Verdict) -> dict[str, list[Res
     """The commonest first. Inconclusive checks of one cause go together if they differ only in numbers, such as ids."""
     grouped = defaultdict(list)
     for result in (result for result in results if result.verdict is verdict):
-        grouped[result.cause, re.sub(r"\d+", "", result.reason) if result.cause else result.reason].append(result)
+        grouped[result.cause, re.sub(r"\d[\d,]*", "", result.reason) if result.cause else result.reason].append(result)
     labelled = {}
     for members in sorted(grouped.values(), key=len, reverse=True):
         are_equal = len({member.reason for member in members}) == 1
@@ -177,13 +179,27 @@ def changed_gpus_line(run: Run) -> str:
     return f"GPUs against the baseline: {gpu_changes.tally(run.gpu_changes)}" if run.gpu_changes else ""
 
 
-def coverage_gaps(coverage: Iterable[NodeCoverage]) -> dict[str, str]:
-    """The nodes that are not fully proven, folded, by what is wrong."""
-    grouped = defaultdict(list)
-    for node in (node for node in coverage if not node.is_complete):
+def crowd_of_busy_nodes(run: Run) -> set[str]:
+    """The nodes on which only other jobs were in the way, if they are so many that they would hide a failure."""
+    theirs = {swept_node(result.id) for result in run.results if result.cause == Cause.OTHER_JOBS}
+    busy = {node.name for node in run.coverage if node.name in theirs and FAILED_EARLIER not in node.note}
+    return busy if len(busy) > _MOST_BUSY_NODES else set()
+
+
+def coverage_gaps(run: Run) -> dict[str, str]:
+    """The nodes that are not fully proven, folded, by what is wrong. Failures come first."""
+    grouped, busy = defaultdict(list), crowd_of_busy_nodes(run)
+    gaps = [node for node in run.coverage if not node.is_complete and node.name not in busy]
+    for node in sorted(gaps, key=lambda node: not node.failed):
         failed = f"GPU {','.join(map(str, node.failed))} failed" if node.failed else ""
         grouped["; ".join(filter(None, (failed, node.note)))].append(node.name)
-    return {why: hostlist.fold(names) for why, names in grouped.items()}
+    named = {why: hostlist.fold(names) for why, names in grouped.items()}
+    if busy:
+        unproven = counted(sum(node.gpus - node.proven_count for node in run.coverage if node.name in busy), "GPU")
+        named[f"other jobs were in the way, and {unproven} remain unproven; gpus.csv lists them"] = (
+            f"{len(busy):,} nodes"
+        )
+    return named
 
 
 def summary(run: Run) -> list[str]:
@@ -213,6 +229,6 @@ def summary(run: Run) -> list[str]:
     if run.coverage:
         title = "sweep with the payload" if "--payload" in run.selection else "sweep"
         lines.append(f"{title}: {coverage_with_levels(run)}")
-        lines += [f"  {nodes}: {why}" for why, nodes in coverage_gaps(run.coverage).items()]
+        lines += [f"  {nodes}: {why}" for why, nodes in coverage_gaps(run).items()]
     lines += filter(None, [changed_gpus_line(run)])
     return list(map(printable, lines))
