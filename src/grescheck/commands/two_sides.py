@@ -108,9 +108,10 @@ class TwoSides:
     def _rehearsal(self, scripts: ScriptChanges | None, runs: list[Run], out: Path) -> Rehearsal:
         compared, (old, new) = compare(*runs), self.targets
         left_out = dict.fromkeys(what for target in self.targets for what in target.layout.not_mirrored)
+        kind = "release" if self.options.command == "upgrade" else "configuration"
         caveats = [*compared.caveats, *(f"The twin does not mirror {what}." for what in left_out)]
         caveats += [
-            f"{counted(count, 'check')} failed on the {name} side; see {out / name}."
+            f"{counted(count, 'check')} failed on the {name} {kind}; see {out / name}."
             for name, run in zip(NAMES, runs)
             if (count := run.counts()[Verdict.FAIL])
         ]

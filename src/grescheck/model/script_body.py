@@ -115,7 +115,7 @@ class _Reader:
 
     def _why_not(self, options: list[Option], command: list[str]) -> str:
         for option in options:
-            if _UNKNOWN in str(option) and option.name not in WITHHELD_FROM_STEPS:
+            if _UNKNOWN in str(option) and (option.name not in WITHHELD_FROM_STEPS or option.name == "jobid"):
                 return "its options have variables"
             if not self._getopt.has(option.name):
                 return f"srun has no option --{option.name}, unless a plugin adds it"

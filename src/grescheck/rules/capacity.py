@@ -145,10 +145,7 @@ class Fit:
         if not self.strict:
             cpus = max(tasks * task_cpus, gpus * (request.cpus_per_gpu or 0))
             memory = max(request.mem or 0, cpus * (request.mem_per_cpu or 0), gpus * (request.mem_per_gpu or 0))
-            is_bound = gpus and request.gres_flags == "enforce-binding" and not request.exclusive
-            return cpus <= (cpus_beside_gpus(node, gpus) if is_bound else node.usable_cpus) and self._has_memory(
-                node, memory
-            )
+            return cpus <= self._liberal_cpu_limit(node, gpus) and self._has_memory(node, memory)
         if limits.max_mem_per_cpu and request.mem_per_cpu:
             task_cpus *= divide_up(request.mem_per_cpu, limits.max_mem_per_cpu)
         whole = request.exclusive or self.partition.over_subscribe == "exclusive"
@@ -186,6 +183,16 @@ class Fit:
         if "one_task_per_core" in self.cluster.consumables(self.partition):
             threads = 1
         return round_up(cpus, threads) // threads * node.cpus_per_core
+
+    def _liberal_cpu_limit(self, node: Node, gpus: int) -> int:
+        request = self.request
+        if (
+            not (gpus and request.gres_flags == "enforce-binding")
+            or request.exclusive
+            or self.partition.over_subscribe == "exclusive"
+        ):
+            return node.usable_cpus
+        return cpus_beside_gpus(node, count_of(request.per_node) or request.gpu_count or node.gpu_count)
 
     def _cpu_limit(self, node: Node, gpus: int) -> int:
         limit = min(node.usable_cpus, self.partition.max_cpus_per_node or node.usable_cpus)

@@ -19,7 +19,7 @@ from grescheck.model.gres import GPU, Gres, count_of
 from grescheck.model.node import Node
 from grescheck.model.plural import counted, joined
 from grescheck.model.request import MEMORY_OPTIONS, Request, spelling
-from grescheck.model.units import divide_up
+from grescheck.model.units import divide_up, round_up
 from grescheck.rules.capacity import cpus_beside_gpus, cpus_per_gpu, memory_defaults
 
 _MOST_GROUPS = 4
@@ -103,13 +103,20 @@ class _Search:
         most = min(max(most, len(named)), self.partition.max_nodes or len(nodes), len(nodes))
         tasks, gpus = request.task_count or (request.ntasks_per_node or 1) * least, request.least_gpus
         on_each = (tasks, gpus) if most == 1 else self._on_each_node(least)
-        for need in (*self._of_a_node(most == 1), *self._of_tasks(*on_each)):
+
+        def needs() -> Iterator[Need]:
+            yield from self._of_a_node(most == 1)
+            yield from self._of_tasks(*on_each, core=min((node.cpus_per_core for node in nodes), default=1))
+
+        for need in needs():
             short = [node for node in nodes if need.has(node) < need.amount]
             nodes = [node for node in nodes if need.has(node) >= need.amount]
             if len(nodes) < least or not named <= {node.name for node in nodes}:
                 short = [node for node in short if node.name in named] or short
                 where = "on one node" if least == 1 else f"on each of {least} nodes"
                 yield f"it needs {need.in_words(need.amount)} {where}{need.remark}, but {_amounts(need, short)}"
+        if not nodes:
+            return
         in_total = [*request.in_total, *(Gres(each.name, each.type, each.count * tasks) for each in request.per_task)]
         for need in (*map(self._of_gres, in_total), *self._of_tasks(tasks, gpus, in_total=True)):
             best = sorted(nodes, key=need.has, reverse=True)[:most]
@@ -145,7 +152,7 @@ class _Search:
         remark = f" (the partition's GPU types: {joined(list(kinds)) or 'none'})" if is_unknown else ""
         return Need(item.count, unit, lambda node: count_of(node.resources, item.name, item.type), remark)
 
-    def _of_tasks(self, tasks: int, gpus: int, in_total: bool = False) -> Iterator[Need]:
+    def _of_tasks(self, tasks: int, gpus: int, in_total: bool = False, core: int = 1) -> Iterator[Need]:
         request, cluster, partition = self.request, self.cluster, self.partition
         yield Need(gpus, "GPU", lambda node: node.gpu_count)
         tasks = 1 if request.overcommit else tasks
@@ -160,15 +167,17 @@ class _Search:
         by_default = not request.cpus_per_gpu and cpus == gpus * per_gpu
         remark = f" (DefCpuPerGPU={per_gpu})" if by_default else ""
         yield Need(cpus, "CPU", lambda node: node.usable_cpus, remark)
-        if threads := request.usable_threads:
+        if threads := None if request.ntasks_per_core else request.usable_threads:
             remark = f", using {counted(threads, 'thread')} of each core"
             yield Need(cpus, "CPU", lambda node: node.usable_cpus // node.cpus_per_core * threads, remark)
         if limit := partition.max_cpus_per_node:
             yield Need(cpus, "CPU", lambda node: limit, f", within MaxCPUsPerNode={limit}")
         if gpus and request.gres_flags == "enforce-binding":
-            remark = f" beside its {'GPU' if gpus == 1 else 'GPUs'}, for enforce-binding"
-            yield Need(cpus, "CPU", lambda node: cpus_beside_gpus(node, gpus), remark)
-        yield from self._of_memory(cpus, gpus, in_total)
+            most = count_of(request.per_node) or request.gpu_count
+            remark = f" beside its {'GPU' if most == 1 else 'GPUs'}, for enforce-binding"
+            yield Need(cpus, "CPU", lambda node: cpus_beside_gpus(node, most or node.gpu_count), remark)
+        takes_whole_cores = not request.usable_threads and "cr_core" in cluster.consumables(partition)
+        yield from self._of_memory(round_up(cpus, core if takes_whole_cores else 1), gpus, in_total)
 
     def _of_memory(self, cpus: int, gpus: int, in_total: bool) -> Iterator[Need]:
         request, limits = self.request, self.cluster.memory_limits(self.partition)

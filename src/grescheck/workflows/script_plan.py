@@ -81,6 +81,8 @@ class Planner:
                 del plan.lines[option.name]
                 plan.notes.append(f"line {line}: --{option.name}={ours} on the command line wins, as with sbatch")
                 continue
+            if option.name in OF_A_PLUGIN and not self._target.is_shared:
+                plan.notes.append(f"line {line}: its container options need the pyxis plugin, which no sandbox loads")
             kept, note = stand_in(option, self._cluster) if self._has_other_names else (option, "")
             chosen += filter(None, [kept])
             if note:
@@ -103,7 +105,8 @@ class Planner:
         except BadOption as error:
             raise Mistake(words[error.position].line, str(error)) from error
         starts = [*dict.fromkeys(option.position for option in options), end]
-        hidden = {each.position for each in options if each.name in _NOT_SHOWN_TO_SBATCH or each.name in OF_A_PLUGIN}
+        not_shown = {*_NOT_SHOWN_TO_SBATCH, *(() if self._target.is_shared else OF_A_PLUGIN)}
+        hidden = {each.position for each in options if each.name in not_shown}
         self._require_no_objection([words[at:until] for at, until in zip(starts, starts[1:]) if at not in hidden])
         if texts[end:] not in ([], ["--"]):
             raise Mistake(words[end].line, f"sbatch refuses {texts[end]!r}, which is no option and no option's value")
@@ -124,7 +127,11 @@ class Planner:
             fine, refused = (fine, middle) if objection(middle) == whole else (middle, refused)
         culprit = options[refused - 1]
         name = culprit[0].text.lstrip("-").partition("=")[0]
-        advice = "; that is an option of srun" if self._srun.has(name) and not self._sbatch.has(name) else ""
+        advice = ""
+        if "unrecognized option" in whole and self._srun.has(name):
+            advice = "; that is an option of srun"
+        elif "unrecognized option" in whole and not self._target.is_shared:
+            advice = "; if a SPANK plugin of the site adds it, note that no sandbox loads those"
         raise Mistake(culprit[0].line, f"sbatch refuses {shlex.join(word.text for word in culprit)}: {whole}{advice}")
 
     def _translated(self, header: Header, plan: ScriptPlan) -> list[Option]:
