@@ -2,11 +2,13 @@
 
 import contextlib
 import re
+import shutil
 
 from support import DEFAULT_RELEASE, ROOT, eventually, running_cluster
 
 from grescheck.errors import NoEvidence
 from grescheck.model import hostlist
+from grescheck.model.site import Submit
 from grescheck.slurm import control
 from grescheck.slurm.jobrecord import show_job
 from grescheck.slurm.queue import my_jobs
@@ -45,8 +47,9 @@ def written(folder, slurm_conf=SMALLEST, **others):
 
 
 @contextlib.contextmanager
-def twin(layout, release=DEFAULT_RELEASE, occupancy=None):
-    with SandboxTarget(TargetOptions(slurm=release, layout=str(layout), occupancy=occupancy)) as target:
+def twin(layout, release=DEFAULT_RELEASE, occupancy=None, partition=""):
+    options = TargetOptions(slurm=release, layout=str(layout), occupancy=occupancy, submit=Submit(partition=partition))
+    with SandboxTarget(options) as target:
         yield target
 
 
@@ -80,8 +83,8 @@ def ordinary_cluster(scratch, name, release=DEFAULT_RELEASE):
         for device in (*(f"nvidia{n}" for n in range(10)), "nvidia-caps/nvidia-cap21", "nvidia-caps/nvidia-cap30"):
             (scratch / "dev" / device).symlink_to("/dev/null")
         cluster.admin.stop_all()
-        for state in (cluster.admin.folder / "state").glob("*_state*"):
-            state.unlink()
+        for state in (cluster.admin.folder / "state").iterdir():
+            shutil.rmtree(state) if state.is_dir() else state.unlink()
         cluster.admin.write(texts)
         cluster.admin.start_all(forget_jobs=True)
         yield cluster

@@ -48,16 +48,16 @@ def granted(target, options):
     "name", usually(PUBLIC, ["cloud", "desktops", "classroom", "two_tiers", "detected", "mps_lab"])
 )
 def test_a_public_configuration_starts_and_gives_a_task_its_gpu(name, release):
-    with twin(FOLDER / name, release) as target:
+    with twin(FOLDER / name, release, partition="volta" if name == "department" else "") as target:
         for node in target.scope.cluster.nodes:  # as Slurm reads the lines, and as we do
             assert node.hardware.shape[:-1] == target.layout.node(node.name).shape[:-1]
             assert (node.gpu_count, node.in_service) == (target.layout.node(node.name).gpu_count, True)
-        partition = "volta" if name == "department" else target.scope.partition.name
+        partition = target.scope.partition.name
         seen = target.client.output("srun", "-p", partition, "--gres=gpu:1", "printenv", "CUDA_VISIBLE_DEVICES")
     assert re.fullmatch(r"\d\n", seen)
 
 
-@pytest.mark.parametrize(("name", "release"), usually(COMPARED, [("campus", "24.11"), ("blocks", "22.05")]))
+@pytest.mark.parametrize(("name", "release"), usually(COMPARED, [("campus", "24.11"), ("two_tiers", "22.05")]))
 def test_a_twin_places_jobs_as_an_ordinary_cluster_with_those_files_does(name, release, tmp_path):
     with twin(FOLDER / name, release) as target, ordinary_cluster(tmp_path, name, release) as cluster:
         generated = [each.requests[0] for each in generate(target.scope, 1, 70, tmp_path)]
@@ -87,7 +87,7 @@ def test_a_twin_keeps_what_bears_on_allocation(release, tmp_path):
         assert granted(target, "--gpus=2 -N1 -C 80G")[0] == {"g1": (0, 2)}  # Features=, Links=
         assert "g4" in granted(target, "-p spread -C 32G --gpus=1")[0]  # LLN=
         record = granted(target, "-J demo -L solver")[1]
-        assert "TimeLimit=00:07:00" in record  # from the script's module
+        assert "TimeLimit=00:07:00" in record  # from the script's module, also when root runs this
         assert read_config(target.client)["SchedulerParameters"].endswith("bf_interval=1,default_gbytes,bf_continue")
         assert "TimeLimit=01:00:00" in granted(target, "-p slices --gres=gpu:1g.10gb:2")[1]
         assert granted(target, "-p urgent -w g1 --exclusive --no-kill --immediate=20 --gpus=4")[0] == {
@@ -145,9 +145,7 @@ def test_a_twin_runs_writes_and_tells_nothing_that_the_files_name(release, tmp_p
     ).expect(0)
     for name in (*programs, *paths, *hosts, "plugstack.conf", "cli_filter.lua", "job_submit.lua line 2"):
         assert re.search(f"does not mirror .*{name}", done.output)
-    ran = grescheck(
-        "run", f"--layout={site}", "-k", "test_with_one_gpu and not per_ and 123M", cwd=tmp_path, release=release
-    )
+    ran = grescheck("run", f"--layout={site}", "-m", "smoke", "-k", "srun", cwd=tmp_path, release=release).expect(0)
     told = [done.output, ran.output, *(file.read_text() for file in ran.out.glob("*.*") if file.is_file())]
     assert "would not start with slurm.conf line" in ran.output
     assert not re.search(f"{SECRET}|named-host|{program}", "\n".join(told))
@@ -220,6 +218,14 @@ def test_a_large_site_shrinks_with_its_topology(tmp_path):
         ("top", "n[001-003],spec"),
         ("s1", "n[001-003],spec"),
     ]
+
+
+def test_blocks_shrink_with_their_nodes(tmp_path):
+    blocks = "BlockName=a Nodes=n[1-18]\nBlockName=b Nodes=n[19-36]\nBlockSizes=18,36"
+    text = SMALLEST.replace("n1", "n[1-36]") + "TopologyPlugin=topology/block"
+    with twin(written(tmp_path, text, topology_conf=blocks), "24.11") as target:
+        assert list(granted(target, "-N3 --gpus=3")[0]) == ["n1", "n2", "n3"]
+    assert "BlockSizes of topology.conf: it is 3 here" in "\n".join(target.notes)
 
 
 def test_an_inventory_has_features_and_weights_and_lists_the_rest(tmp_path):

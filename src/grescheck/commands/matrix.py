@@ -17,6 +17,7 @@ from grescheck.results.record import Run
 from grescheck.sandbox import debian
 from grescheck.sandbox.layouts import shipped_layouts
 from grescheck.signals import uninterrupted
+from grescheck.target.sandbox import NOT_MIRRORED
 
 _WORST_FIRST = (
     ExitCode.FAILED,
@@ -50,7 +51,7 @@ def _run(matrix: Matrix, cells: list[Cell], beside: Path, out: Path) -> int:
             run = runs[cell.name] = run_apart(arguments, out / cell.name, matrix.cell_timeout)
             rows.append(
                 text.printable(
-                    f"{cell.name:{width}}  {text.headline(run):12}  {'; '.join([text.tally(run), *run.notes])}"
+                    f"{cell.name:{width}}  {text.headline(run):12}  {'; '.join([text.tally(run), *_notes(run)])}"
                 )
             )
             print(rows[-1], flush=True)
@@ -64,6 +65,12 @@ def _run(matrix: Matrix, cells: list[Cell], beside: Path, out: Path) -> int:
     good = sum(run.exit_code == ExitCode.OK for run in runs.values())
     print(f"grescheck: {good} of {counted(len(cells), 'sandbox cell')} passed")
     return exit_code_after_saving(next((code for code in _WORST_FIRST if code in codes), ExitCode.OK), error)
+
+
+def _notes(run: Run) -> list[str]:
+    """What a twin lacks is too long for a row."""
+    notes = [note for note in run.notes if not note.startswith(NOT_MIRRORED)]
+    return notes if notes == run.notes else [*notes, "its report lists what the sandbox does not mirror"]
 
 
 def _arguments(cell: Cell, beside: Path) -> list[str]:

@@ -27,6 +27,7 @@ from grescheck.target.connection import Connection
 from grescheck.target.leases import Leases
 from grescheck.target.options import TargetOptions
 
+NOT_MIRRORED = "the sandbox does not mirror"
 _NODES_IN_ALL_COPIES = 48
 _COPIES_WITH_A_DATABASE = 6
 _JOBS_IN_A_SCENARIO = 64
@@ -78,7 +79,7 @@ class SandboxTarget(Target):
 
     @property
     def notes(self) -> list[str]:
-        notes = [*self.refusals, *(f"the sandbox does not mirror {what}" for what in self.layout.not_mirrored)]
+        notes = [*self.refusals, *(f"{NOT_MIRRORED} {what}" for what in self.layout.not_mirrored)]
         return [*notes, f"other jobs hold: {spelt(self.layout.occupancy)}"] if self.layout.occupancy else notes
 
     @property

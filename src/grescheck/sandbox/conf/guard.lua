@@ -49,4 +49,15 @@ searchers[2] = function(name)
     return " no such Lua file beside job_submit.lua, and a twin loads no module in C"
 end
 
-return dofile(script)
+local result = dofile(script)
+
+-- Many scripts let root's jobs pass untouched. The question is what users get, so root is shown to them as nobody.
+local submit, nobody = slurm_job_submit, 65534
+if type(submit) == "function" then
+    function slurm_job_submit(job, partitions, uid)
+        if uid ~= 0 then return submit(job, partitions, uid) end
+        for key, value in pairs({ user_id = nobody, group_id = nobody, user_name = "nobody" }) do rawset(job, key, value) end
+        return submit(job, partitions, nobody)
+    end
+end
+return result

@@ -174,7 +174,7 @@ class Draft:
 
 def _inventory(folder: Path) -> tuple[str, Site | None]:
     for name in ("inventory.toml", "site.toml"):
-        if (folder / name).is_file():
+        if (folder / name).is_file() and (folder / name).stat().st_size:  # the shell empties it for `inventory >`
             return name, parse_site(read_text(folder / name), name)
     return "", None
 

@@ -28,7 +28,10 @@ def topology_files(folder: Folder, kept: Container[str], is_whole: bool, notes: 
             {key: each.value for key, each in line.items() if key.lower() in keys.TOPOLOGY} for line in folder.topology
         ]
         places = [head(line) for line in folder.topology]
-        files[CONF] = "".join(f"{as_line(unit)}\n" for unit in _with_only(kept, units, places))
+        units = _with_only(kept, units, places)
+        if not is_whole:
+            units = _with_small_blocks(units, notes)
+        files[CONF] = "".join(f"{as_line(unit)}\n" for unit in units)
     if topologies := read_yaml(folder):
         for topology in topologies:
             if "torus3d" in topology and not is_whole:
@@ -70,6 +73,15 @@ def _with_only(kept: Container[str], units: list[Unit], places: list[Setting]) -
         gone.update(str(value) for unit in emptied for key, value in unit.items() if key.lower() in _UNITS)
         identities = set(map(id, emptied))
         left = [(unit, place) for unit, place in left if id(unit) not in identities]
+
+
+def _with_small_blocks(units: list[Unit], notes: list[str]) -> list[Unit]:
+    """Some releases do not start if a block has fewer nodes than the first of BlockSizes, or than the first block."""
+    sizes = [len(unit["Nodes"].split(",")) for unit in units if "BlockName" in unit and unit.get("Nodes")]
+    if not sizes:
+        return units
+    notes.append(f"BlockSizes of {CONF}: it is {min(sizes)} here, since the blocks have shrunk")
+    return [*(unit for unit in units if "BlockSizes" not in unit), {"BlockSizes": str(min(sizes))}]
 
 
 def _prune(unit: Unit, place: Setting, kept: Container[str], gone: set[str]) -> bool:
