@@ -96,10 +96,14 @@ def test_a_sandbox_replaces_names_and_a_twin_does_not(tmp_path):
     assert "line 2: " in grescheck("check", "--layout=site.toml", name, cwd=tmp_path).expect(4).output
 
 
-def test_a_script_gets_the_partition_that_the_sites_plugin_chooses(tmp_path):
-    routing = job_submit('if job.partition == nil then job.partition = "short" end')
+def test_a_plugin_may_choose_the_partition_but_not_drop_a_constraint(tmp_path):
+    routing = job_submit('if job.partition == nil then job.partition = "short" end\njob.features = ""')
     with running_cluster(tmp_path, SITE, job_submit=routing) as cluster:
         assert "in partition short" in cluster.grescheck("check", script(tmp_path, ["-G1"])).expect(0).output
+        # The plugin also drops the constraint, so the job lands on a node without the feature.
+        cluster.occupy("-N2", "--nodelist=gpu-a[07-08]", "--exclusive")
+        output = cluster.grescheck("check", script(tmp_path, ["-G1 -C ib"])).expect(1).output
+        assert "only nodes that meet --constraint=ib" in output
 
 
 def test_a_request_of_the_site_file_keeps_its_time(cluster):

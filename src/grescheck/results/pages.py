@@ -37,7 +37,7 @@ def report(run: Run) -> str:
     for result in run.results:
         for name in {finding.excused_by for finding in result.findings} & excused.keys():
             excused[name].append(result)
-    return _render(
+    return render(
         "report.html",
         run=run,
         tiles=tiles,
@@ -57,7 +57,7 @@ def comparison(compared: Comparison, form: str) -> str:
     if form == "json":
         return msgspec.json.format(msgspec.json.encode(compared)).decode() + "\n"
     kinds = [kind for kind in compared.counts() if kind is not Kind.UNCHANGED]
-    return _render(f"comparison.{COMPARISON_FORMS[form]}", compared=compared, kinds=kinds, gpu_changes=gpu_changes)
+    return render(f"comparison.{COMPARISON_FORMS[form]}", compared=compared, kinds=kinds, gpu_changes=gpu_changes)
 
 
 def trend(shown: Trend, form: str) -> str:
@@ -69,14 +69,14 @@ def trend(shown: Trend, form: str) -> str:
         file = report if run.file.name == FILE_NAME and report.is_file() else run.file
         return f"./{urllib.parse.quote(bytes(file.relative_to(shown.folder)))}"
 
-    return _render(f"trend.{form}", trend=shown, ages=AGES, outcome=outcome, link=link, Verdict=Verdict)
+    return render(f"trend.{form}", trend=shown, ages=AGES, outcome=outcome, link=link, Verdict=Verdict)
 
 
 def _days(runs: Sequence[Past]) -> str:
     return " to ".join(dict.fromkeys(f"{run.started:%Y-%m-%d}" for run in (runs[0], runs[-1])))
 
 
-def _render(template: str, **values: object) -> str:
+def render(template: str, **values: object) -> str:
     return text.printable(_environment().get_template(template).render(text=text, counted=counted, **values))
 
 

@@ -139,7 +139,7 @@ def page(rehearsal: Rehearsal, form: str) -> str:
     """As text, markdown, json or html."""
     if form == "json":
         return msgspec.json.format(msgspec.json.encode(rehearsal)).decode() + "\n"
-    return pages._render(
+    return pages.render(
         f"rehearsal.{COMPARISON_FORMS[form]}",
         rehearsal=rehearsal,
         scripts=rehearsal.scripts,

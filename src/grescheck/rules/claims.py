@@ -32,6 +32,7 @@ class Code(TextEnum):
     NODE_COUNT = "node_count"
     NAMED_NODES = "named_nodes"
     BARRED_NODES = "barred_nodes"
+    NODE_FEATURES = "node_features"
     TASK_COUNT = "task_count"
     TASKS_ON_NODE = "tasks_on_node"
     TASK_NODES = "task_nodes"

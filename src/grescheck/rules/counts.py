@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from grescheck.model import hostlist
+from grescheck.model.features import meets
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of
 from grescheck.model.job import Job, Part
 from grescheck.model.release import Feature
@@ -188,14 +189,17 @@ def node_count(part: Part) -> Claims:
         yield between(Code.NODE_COUNT, span[0], most, len(part.nodes))
 
 
-@rule("nodes.placement", "srun(1) --nodelist, --exclude, --partition", needs=(Need.FIRST_SIZE,))
+@rule("nodes.placement", "srun(1) --nodelist, --exclude, --partition, --constraint", needs=(Need.FIRST_SIZE,))
 def placement(part: Part) -> Claims:
-    """The job is on the nodes that it named, on none that it excluded, and within its partition."""
+    """The job is on the nodes that it named, on none that it excluded, and within its partition and constraint."""
     request, names = part.request, {node.name for node in part.nodes}
     if named := set(hostlist.expand(request.nodelist or "")):
         yield claim(Code.NAMED_NODES, named <= names or (names <= named and bool(request.nodes)), named, names)
     barred = (names & hostlist.members(request.exclude or "")) | (names - hostlist.members(part.partition.nodes))
     yield exactly(Code.BARRED_NODES, (), tuple(sorted(barred)))
+    if request.constraint and not request.unmodelled:  # --prefer would override it
+        lacking = [name for name in sorted(names) if not meets(part.cluster.node(name).feature_set, request.constraint)]
+        yield exactly(Code.NODE_FEATURES, (), tuple(lacking), constraint=request.constraint)
 
 
 @rule("tasks.count", "srun(1) --ntasks, --ntasks-per-node, --ntasks-per-gpu, --gpus-per-task", needs_every_option=True)

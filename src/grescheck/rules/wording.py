@@ -168,6 +168,7 @@ WORDING = {
         lambda c: f"nodes {hostlist.fold(c.expected)}", lambda c: f"nodes {hostlist.fold(c.actual)}"
     ),
     Code.BARRED_NODES: Wording("no node that is excluded or outside the partition", "on {}"),
+    Code.NODE_FEATURES: Wording("only nodes that meet --constraint={constraint}", "on {}"),
     Code.TASK_COUNT: _alike("{} task(s)"),
     Code.TASKS_ON_NODE: _alike("{} task(s)"),
     Code.TASK_NODES: Wording("tasks on the job's nodes only", lambda c: f"a task on {c.actual or 'an unnamed node'}"),
