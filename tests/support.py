@@ -242,6 +242,8 @@ def judged_jobs(submissions, release=DEFAULT_RELEASE, layout=None, occupancy=Non
 
 def submission(command):
     """From a command line such as `sbatch -H --gpus=2`."""
+    if command.startswith(prefix := "grescheck check --launcher=slurmrestd --"):
+        return submission(command.replace(prefix, "sbatch")).but(through_rest=True)
     launcher, *words = shlex.split(command)
     components, withheld = parse_components(words)
     return Submission(tuple(each.but(hold="--hold" in withheld) for each in components), launcher)

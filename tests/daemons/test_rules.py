@@ -8,7 +8,7 @@ from support import RELEASES_RUN, judged_jobs, submission
 
 from grescheck.defects.entries import explaining
 from grescheck.defects.shipped import known_defects
-from grescheck.model.evidence import Observation, Outcome
+from grescheck.model.evidence import NodeGrant, Observation, Outcome
 from grescheck.model.gpu import Gpu, Vendor
 from grescheck.model.gres import parse_gres
 from grescheck.model.job import Job
@@ -54,6 +54,15 @@ def jobs():
 
 def evidence(**changes):
     return lambda job: replace(job, evidence=replace(job.evidence, **changes))
+
+
+def observed(**seen):
+    return evidence(observations={"sinfo --json": Observation(**seen)})
+
+
+def in_use(gres):
+    in_text, in_json = (NodeGrant("n2", 1, 100, parse_gres(each)) for each in ("gpu:a100:1(IDX:0)", gres))
+    return observed(booked_in_text=(in_text,), booked=(in_json,))
 
 
 def first_of(items, **changes):
@@ -204,6 +213,9 @@ SPOILT = {
         node(memory=1),
         lambda job: evidence(observations={"pyslurm": Observation(job.allocation.nodes)})(job),
     ),
+    "observers.cores": ("batch", node(cpu_ids=(1,)), both(node(cpu_ids=(0,)), observed(cores={"n2": (0,)}))),
+    "observers.nodes": ("batch", in_use("gpu:a100:1(IDX:1)"), in_use("gpu:a100:1(IDX:0)")),
+    "rest.same_as_sbatch": ("batch", node(memory=299), lambda job: evidence(by_sbatch=job.evidence.allocations)(job)),
     "tres.pending_memory": ("held", record(requested_tres={"mem": "350M"})),
     "shares.capacity": ("shard", node("shard:5(IDX:0)"), sees("0")),
     "shares.mps_percentage": (

@@ -23,7 +23,7 @@ from grescheck.model.options import parse_components
 from grescheck.model.plural import joined
 from grescheck.model.scope import Scope
 from grescheck.model.states import Launcher
-from grescheck.model.submission import Submission
+from grescheck.model.submission import SLURMRESTD, Submission
 from grescheck.plugin.console import wait_showing
 from grescheck.results import account, text
 from grescheck.results.account import labelled
@@ -48,6 +48,8 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError("give either a batch script, or Slurm's options after --, as in: grescheck check -- --gpus=2")
     if options.rest:
         return _check_options(options)
+    if options.launcher == SLURMRESTD:
+        raise UsageError("slurmrestd takes no options from a script; give them after --")
     script = read_script(Path(options.script))
     try:
         return _check_script(script, options)
@@ -56,13 +58,14 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _check_options(options: argparse.Namespace) -> int:
-    launcher = Launcher(options.launcher or Launcher.SRUN)
+    through_rest = options.launcher == SLURMRESTD
+    launcher = Launcher.SBATCH if through_rest else Launcher(options.launcher or Launcher.SRUN)
     components, withheld = parse_components(options.rest, Getopt(launcher))
     if job_id := next((each.partition("=")[2] for each in withheld if each.startswith("--jobid=")), None):
         raise UsageError(f"`check` sends a new job. For one that exists, use: grescheck explain {job_id}")
     # An array's elements are all alike.
     withheld += [f"--array={each.array}" for each in components if each.array]
-    submission = Submission(tuple(each.but(array=None) for each in components), launcher)
+    submission = Submission(tuple(each.but(array=None) for each in components), launcher, through_rest=through_rest)
     with target_from(options) as target:
         _introduce(target, submission, withheld)
         _require_known_nodes(submission, target)

@@ -80,10 +80,11 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("sandbox", "a shell on a private Slurm cluster with fake GPUs, or one command after --", "")
     arguments.add_sandbox_options(add)
+    add("--slurmrestd", action="store_true", help="also start slurmrestd, on the socket in $GRESCHECK_REST_SOCKET")
 
     add = command("check", "judge one request: a batch script, or Slurm's options after --")
     add("script", nargs="?", help="a batch script; its directives and srun lines are judged, and its body never runs")
-    add("--launcher", choices=("srun", "sbatch", "salloc"), help="default: srun, or sbatch for a script")
+    add("--launcher", choices=("srun", "sbatch", "salloc", "slurmrestd"), help="default: srun, or sbatch for a script")
     arguments.add_target_options(add)
     arguments.add_job_options(add)
 

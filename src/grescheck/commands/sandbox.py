@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 
-from grescheck.errors import UsageError
+from grescheck.errors import NotApplicable, UsageError
 from grescheck.target.options import options_from
 from grescheck.target.sandbox import SandboxTarget
 
@@ -30,6 +30,12 @@ def main(options: argparse.Namespace) -> int:
         # The user's own variables, such as SBATCH_GPUS, are theirs to try; an enclosing job's are not.
         inherited = {} if "SLURM_JOB_ID" in os.environ else os.environ
         variables = {**inherited, **client.environment, "TMPDIR": tempfile.gettempdir()}  # which outlasts the sandbox
+        if options.slurmrestd:
+            try:
+                api = target.connection.rest()
+            except NotApplicable as reason:
+                raise UsageError(f"--slurmrestd: {reason}") from reason
+            variables.update(GRESCHECK_REST_SOCKET=str(api.socket), GRESCHECK_REST_VERSION=api.version)
         with subprocess.Popen(client.command(command), env=variables) as process:
             # The terminal sends Ctrl-C to the command as well. The sandbox lasts until that has ended.
             signal.signal(signal.SIGINT, lambda *_: None if sys.stdin.isatty() else process.send_signal(signal.SIGINT))

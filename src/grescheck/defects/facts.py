@@ -177,6 +177,7 @@ _OPTIONS: dict[str, Callable[[Case], object]] = {
     "names_mem_per_gpu": lambda case: bool(case.request.mem_per_gpu),
     "exclusive": lambda case: case.request.exclusive or case.partition.over_subscribe == "exclusive",
     "overcommit": lambda case: case.request.overcommit,
+    "through_rest": lambda case: case.job.submission.through_rest,
     "hold": lambda case: case.request.hold,
     "idle_threads": lambda case: bool(case.request.usable_threads),
     "enforce_binding": lambda case: "enforce-binding" in (case.request.gres_flags or ""),

@@ -23,6 +23,7 @@ from grescheck.jobs.neighbours import Neighbours
 from grescheck.jobs.others import Others
 from grescheck.jobs.pacing import BEHIND_OUR_OTHER_JOBS, Pacer, waits_for_backfill
 from grescheck.jobs.patience import Patience, needs_busy_resources
+from grescheck.jobs.rest_job import run_after_sbatch
 from grescheck.jobs.run_lock import RunLock
 from grescheck.jobs.safety import Safety, minutes_of
 from grescheck.jobs.scenario import Bench, RestOfTheRun, Scenario
@@ -189,6 +190,8 @@ class Pool:
             with self._pacer.turn(submission) if self.target.is_shared else contextlib.nullcontext():
                 if submission.requests[0].hold:
                     scenario.wait(scenario.send(submission), until_pending=True)
+                elif submission.through_rest:
+                    run_after_sbatch(scenario, submission)
                 else:
                     scenario.run(submission)
         except NoEvidence as error:

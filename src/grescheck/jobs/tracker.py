@@ -23,10 +23,11 @@ from grescheck.model.job import Job
 from grescheck.model.request import Request
 from grescheck.model.states import Ending, JobState, Launcher
 from grescheck.model.submission import Submission
-from grescheck.slurm import control, messages, observers, probe
+from grescheck.slurm import control, json_observers, messages, observers, probe
 from grescheck.slurm.jobrecord import show_job
 from grescheck.slurm.launchers import BatchLaunch, Launch, PipedLaunch, Ticket
 from grescheck.slurm.queue import Entry, step_count
+from grescheck.slurm.rest_launch import RestLaunch
 from grescheck.slurm.transcript import evidence_of
 from grescheck.target.connection import Connection
 
@@ -122,7 +123,11 @@ class Tracker:
         self._connection.queue.watch(self.ticket.name)
         if self._launch:
             self._launch.close()
-        launch = _launch_kind(self.submission)(self.submission, self._connection.client, self.ticket)
+        arguments = (self.submission, self._connection.client, self.ticket)
+        is_posted = self.submission.through_rest
+        launch = (
+            RestLaunch(*arguments, self._connection.rest()) if is_posted else _launch_kind(self.submission)(*arguments)
+        )
         launch.start()
         self._launch = launch
         return saw.Sent()
@@ -202,7 +207,13 @@ class Tracker:
         evidence = evidence_of(self.launch, allocations)
         if not self.submission.observe:
             return evidence
-        seen = observers.observe(self._connection.client, self._cluster, allocations[0].job_id)
+        client, wanted = self._connection.client, self.submission.observe
+        if isinstance(wanted, str):
+            seen = {
+                wanted: json_observers.observe(wanted, client, self._connection.rest, self._cluster, allocations[0])
+            }
+        else:
+            seen = observers.observe(client, self._cluster, allocations[0].job_id)
         return replace(evidence, observations=seen)
 
     @_perform.register(do.ConcludeRefused)

@@ -174,6 +174,9 @@ class Observation:
     nodes: tuple[NodeGrant, ...] = ()  # if it tells what the job holds on each
     tres: dict[str, str] = field(default_factory=dict)  # if it tells the job's TRES
     unavailable: str = ""  # why it could not be asked
+    cores: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by node, if it tells which the job holds
+    booked: tuple[NodeGrant, ...] = ()  # if it tells what all jobs hold on each of the job's nodes
+    booked_in_text: tuple[NodeGrant, ...] = ()  # what scontrol's text said of that, both before and after
 
 
 @dataclass(frozen=True)
@@ -187,3 +190,5 @@ class Evidence:
     scripts: tuple[Task, ...] = ()  # what each batch script itself saw
     observations: dict[str, Observation] = field(default_factory=dict)  # with `observe`, by observer
     messages: str = ""  # what the launcher and the site's plugins printed
+    api: str = ""  # the version of slurmrestd's API, if the job was sent through it
+    by_sbatch: tuple[Allocation, ...] | None = None  # for a job of slurmrestd, what the same request got from sbatch

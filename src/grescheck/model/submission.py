@@ -12,6 +12,7 @@ from grescheck.model.request import Request, spelling
 from grescheck.model.states import Launcher
 
 LAUNCHERS = tuple(Launcher)
+SLURMRESTD = "slurmrestd"  # sends what sbatch does, in the sandbox, for a check that names it among its launchers
 _VARIABLE_PREFIX = {Launcher.SRUN: "SLURM", Launcher.SBATCH: "SBATCH", Launcher.SALLOC: "SALLOC"}
 
 
@@ -25,13 +26,14 @@ class Submission:
     environment: Request = Request()  # options given as variables  # noqa: RUF009
     steps: tuple[tuple[Request, ...], ...] = ()  # after the job's own step; those of one group run at the same time
     terminal: bool = False  # type into an interactive session
-    observe: bool = False  # also read the job through --json, pyslurm and sacct
+    observe: bool | str = False  # also read the job through --json, pyslurm and sacct, or the observer of this name
     list_devices: bool = False  # also ask nvidia-smi or rocm-smi
     payload: str = ""  # shell code that each task runs on its GPU
     payload_timeout: int = 0  # seconds
     site_packs_steps: bool = False  # CR_Pack_Nodes, which the script's steps must supersede to reach every node
     is_users: bool = False  # a user wrote its options, so we neither add a GPU type nor take memory out
     is_script: bool = False  # it stands for a user's script, so a sandbox chooses its time limit and partition
+    through_rest: bool = False  # slurmrestd submits it, after sbatch has submitted the same
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "launcher", Launcher(self.launcher))  # a check may give it as text
@@ -62,7 +64,8 @@ class Submission:
 
     def __str__(self) -> str:
         """Readable text, which differs for submissions that differ."""
-        words = [*(f"{name}={value}" for name, value in self.variables.items()), self.launcher]
+        launcher = SLURMRESTD if self.through_rest else self.launcher
+        words = [*(f"{name}={value}" for name, value in self.variables.items()), launcher]
         parts = [" ".join([*words, " : ".join(shlex.join(each.options()) for each in self.components)]).strip()]
         parts += self.directive_lines
         parts += [" & ".join(shlex.join(["srun", *step.options()]) for step in group) for group in self.steps]

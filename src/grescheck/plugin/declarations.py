@@ -14,7 +14,7 @@ from grescheck.model.release import Feature
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.states import Launcher
-from grescheck.model.submission import LAUNCHERS, Submission
+from grescheck.model.submission import LAUNCHERS, SLURMRESTD, Submission
 from grescheck.rules.claims import BrokenClaims, Claim
 from grescheck.rules.registry import RULES
 
@@ -52,6 +52,7 @@ class Need:
 class LaunchedCase:
     launcher: Launcher
     case: Case
+    through_rest: bool = False
 
 
 def spec(page: str, entry: str) -> pytest.MarkDecorator:
@@ -80,7 +81,9 @@ def cases(*, launchers: Sequence[str] = LAUNCHERS, smoke: Sequence[str] = (), **
     """Runs the check once for each launcher and case, with that job as `job`."""
     parameters = [
         pytest.param(
-            LaunchedCase(Launcher(launcher), case),
+            LaunchedCase(Launcher.SBATCH, case, True)
+            if launcher == SLURMRESTD
+            else LaunchedCase(Launcher(launcher), case),
             id=f"{launcher}-{name}",
             marks=pytest.mark.smoke if name in smoke else (),
         )

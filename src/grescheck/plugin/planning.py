@@ -22,6 +22,7 @@ from grescheck.model.units import parse_indexes
 from grescheck.plugin.declarations import CONS_TRES, EITHER, REFUSAL, RUN, WHOLE_CLUSTER, LaunchedCase
 from grescheck.rules.admission import COMPONENTS_MAY_NEVER_START, Decision, admit
 from grescheck.rules.claims import BrokenClaims, Code, claim
+from grescheck.slurm.rest import ONLY_IN_THE_SANDBOX
 from grescheck.workflows.sweep_jobs import Sweep, submissions_for
 
 
@@ -133,11 +134,13 @@ def _require_launcher(launcher: str, scope: Scope) -> None:
 
 def _submission(launched: LaunchedCase, scope: Scope, expected: str) -> Submission:
     _require_launcher(launched.launcher, scope)
+    if launched.through_rest and not scope.sandbox:
+        raise NotApplicable(ONLY_IN_THE_SANDBOX)
     job = launched.case(scope) if callable(launched.case) else launched.case
     for request in as_submission(job).requests:
         if as_text := [name for name in MEMORY_OPTIONS if isinstance(getattr(request, name), str)]:
             raise TypeError(f'{as_text[0]} takes a number of MiB, or a size such as Size("1G")')
-    submission = scope.confine(as_submission(job).but(launcher=launched.launcher))
+    submission = scope.confine(as_submission(job).but(launcher=launched.launcher, through_rest=launched.through_rest))
     requests = scope.effective_requests(submission)
     typed = as_submission(job).requests
     if expected == RUN and any(

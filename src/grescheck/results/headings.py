@@ -43,6 +43,7 @@ _BY_RULE = {
     "memory": "Wrong memory",
     "nodes": "Wrong nodes",
     "observers": "Slurm's tools disagree",
+    "rest": "slurmrestd and sbatch differ",
     "shares": "Wrong share of a GPU",
     "steps": "A step got the wrong resources",
     "steps.own": "A step did not start",

@@ -9,6 +9,7 @@ from grescheck.model.job import Job
 from grescheck.model.occupancy import spelt
 from grescheck.model.request import Request
 from grescheck.sandbox.debian import SUITES
+from grescheck.slurm.json_observers import path_to_paste
 from grescheck.slurm.reproducer import reproducer
 
 _TWIN_FILE = "grescheck-twin.toml"
@@ -19,7 +20,9 @@ def on_the_target(job: Job, command_prefix: str) -> str:
     if command_prefix and job.surroundings and not job.surroundings.is_the_layouts:
         words = [word for word in shlex.split(command_prefix)[:-1] if not word.startswith("--occupancy=")]
         command_prefix = f"{shlex.join(words)} --occupancy={shlex.quote(spelt(job.surroundings.held))} -- "
-    return command_prefix + reproducer(job.submission)
+    if command_prefix and (job.submission.through_rest or path_to_paste(str(job.submission.observe))):
+        command_prefix = f"{command_prefix.removesuffix('-- ')}--slurmrestd -- "
+    return command_prefix + reproducer(job.submission, job.evidence.api)
 
 
 def in_a_twin(job: Job) -> str:

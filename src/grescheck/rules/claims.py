@@ -86,6 +86,8 @@ class Code(TextEnum):
     OBSERVED_TRES = "observed_tres"
     ACCOUNTED_TRES = "accounted_tres"
     ACCOUNTED_CAPACITY = "accounted_capacity"
+    OBSERVED_VALUE = "observed_value"
+    SAME_AS_SBATCH = "same_as_sbatch"
     # All the jobs of a node
     JOBS_ON_GPU = "jobs_on_gpu"
     JOBS_ON_CORE = "jobs_on_core"

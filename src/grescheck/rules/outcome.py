@@ -28,7 +28,7 @@ def _outcome(job: Job) -> tuple[Outcome, str]:
     return evidence.outcome, evidence.allocations[0].reason if evidence.allocations else ""
 
 
-def _on_outcome(code: Code, held: bool, expected: object, job: Job, **about: object) -> Claim:
+def on_outcome(code: Code, held: bool, expected: object, job: Job, **about: object) -> Claim:
     actual, said = _outcome(job)
     return Claim(held, expected, actual, code=code, about=about, said=said)
 
@@ -38,7 +38,7 @@ def runs(job: Job) -> Claims:
     """A request that fits an idle cluster is not turned away."""
     admission = admit(job.requests, job.cluster)
     if admission.decision is Decision.MUST_RUN and job.evidence.outcome not in _UNDECIDED:
-        yield _on_outcome(Code.RUNS, not job.refused, Outcome.RAN, job, reason=admission.reason)
+        yield on_outcome(Code.RUNS, not job.refused, Outcome.RAN, job, reason=admission.reason)
 
 
 @rule_on(Job, "admission.refuses", "srun(1) --mem-per-cpu, --nodes; each option's own entry")
@@ -46,7 +46,7 @@ def refuses(job: Job) -> Claims:
     """A request that can never fit, or that contradicts itself, does not run."""
     admission = admit(job.requests, job.cluster)
     if admission.decision is Decision.MUST_BE_REFUSED and job.evidence.outcome not in _UNDECIDED:
-        yield _on_outcome(Code.IS_REFUSED, job.refused, Outcome.REFUSED, job, reason=admission.reason)
+        yield on_outcome(Code.IS_REFUSED, job.refused, Outcome.REFUSED, job, reason=admission.reason)
 
 
 @rule_on(Job, "admission.decides", "squeue(1) JOB REASON CODES")
@@ -55,13 +55,13 @@ def decides(job: Job) -> Claims:
     may_wait = job.evidence.outcome is Outcome.STUCK and admit(job.requests, job.cluster) == COMPONENTS_MAY_NEVER_START
     if job.evidence.outcome not in (Outcome.WAITING, Outcome.CRASHED) and not may_wait:
         decided = (Outcome.RAN, Outcome.REFUSED, Outcome.HELD)
-        yield _on_outcome(Code.IS_DECIDED, job.evidence.outcome is not Outcome.STUCK, decided, job)
+        yield on_outcome(Code.IS_DECIDED, job.evidence.outcome is not Outcome.STUCK, decided, job)
 
 
 @rule_on(Job, "controller.survives", "slurmctld(8) DESCRIPTION")
 def survives(job: Job) -> Claims:
     """No request ends the controller."""
-    yield _on_outcome(Code.CONTROLLER_SURVIVES, job.evidence.outcome is not Outcome.CRASHED, None, job)
+    yield on_outcome(Code.CONTROLLER_SURVIVES, job.evidence.outcome is not Outcome.CRASHED, None, job)
 
 
 @rule_on(Job, "steps.own", "srun(1) DESCRIPTION", needs_every_option=True)

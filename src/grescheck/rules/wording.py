@@ -217,6 +217,8 @@ WORDING = {
     Code.OBSERVED_TRES: _alike("{observer} shows {tres}={}"),
     Code.ACCOUNTED_TRES: Wording("{}{unit} of {tres}, for the {asked}{unit} in ReqTRES", "{}{unit} in AllocTRES"),
     Code.ACCOUNTED_CAPACITY: Wording("{}{unit} of {tres}, which its nodes have", "{}{unit} in AllocTRES"),
+    Code.OBSERVED_VALUE: _alike("{observer} shows {what}: {}"),
+    Code.SAME_AS_SBATCH: Wording("{what}: {}, as through sbatch", "{what}: {}"),
     Code.JOBS_ON_GPU: Wording("GPU {subject} has one holder", "jobs {jobs} hold it"),
     Code.JOBS_ON_CORE: Wording("core {subject} has one holder", "jobs {jobs} hold it"),
     Code.BOOKED_GRES: Wording("{} {subject} in GresUsed (its jobs: {jobs})", "{} {subject} in GresUsed"),

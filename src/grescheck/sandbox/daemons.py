@@ -14,6 +14,7 @@ from grescheck.sandbox.cluster import SandboxCluster
 from grescheck.sandbox.configuration import Configuration
 from grescheck.sandbox.installation import Installation, host_or_debian_program
 from grescheck.sandbox.isolation import Isolation
+from grescheck.sandbox.slurmrestd import Slurmrestd
 from grescheck.slurm.client import clean_environment
 
 
@@ -23,6 +24,7 @@ class Sandbox:
     def __init__(self, layout: Site, installation: Installation) -> None:
         self.layout = layout
         self.installation = installation
+        self.slurmrestd = Slurmrestd(installation)
         self._copies = itertools.count()
         self._database_lock = threading.Lock()
         self._mariadbd = layout.settings.accounting and host_or_debian_program("mariadbd", "mariadb-server-core")

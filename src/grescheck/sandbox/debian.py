@@ -34,11 +34,13 @@ def host_release() -> str:
     return next((release for release, suite in SUITES.items() if f"VERSION_CODENAME={suite}" in described), "24.11")
 
 
-def unpacked(name: str, suite: str, packages: Sequence[str], slurm_release: str | None = None) -> Path:
-    """The cached root that holds these packages and all that they need, fetched first if need be."""
+def unpacked(
+    name: str, suite: str, packages: Sequence[str], slurm_release: str | None = None, also: Sequence[str] = ()
+) -> Path:
+    """The cached root that holds these packages and all that they need. A new root `also` gets those others."""
 
     def fill(root: Path) -> None:
-        archives = download(name, suite, [*packages, "patchelf"], root / "apt", slurm_release)
+        archives = download(name, suite, [*packages, *also, "patchelf"], root / "apt", slurm_release)
         progress(f"{name}: unpacking {len(archives)} packages")
         for archive in archives:
             _run(f"cannot unpack {archive.name}", "dpkg-deb", "--extract", str(archive), str(root))

@@ -10,14 +10,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from grescheck.errors import UsageError
+from grescheck.errors import NotApplicable, UsageError
 from grescheck.model.release import Release
 from grescheck.sandbox import debian
 
 _NEEDED = ("slurmctld", "slurmd", "slurmstepd", "srun", "sbatch", "salloc", "scontrol", "squeue", "scancel")
 _FOR_ACCOUNTING = ("slurmdbd", "sacct", "sacctmgr")
-_OPTIONAL = (*_FOR_ACCOUNTING, "sattach", "sdiag", "sinfo", "sprio", "sshare", "sstat", "munged")
+_OPTIONAL = (*_FOR_ACCOUNTING, "sattach", "sdiag", "sinfo", "sprio", "sshare", "sstat", "munged", "slurmrestd")
 _PACKAGES = ("slurmctld", "slurmd", "slurm-client", "slurmdbd", "munge")
+_FOR_REST = ("slurmrestd", "slurm-wlm-basic-plugins")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Installation:
     version: str
     plugins: Path | None = None  # None where the build knows its own
     multiple_slurmd: bool = False  # unless this is certain, each node gets a munged of its own
+    is_debians: bool = False  # from the cache
 
     @property
     def release(self) -> Release:
@@ -66,6 +68,22 @@ def find_installation(choice: str | None, with_accounting: bool = False) -> Inst
     return Installation(programs, _version(programs), plugins)
 
 
+def find_slurmrestd(installation: Installation) -> tuple[Path, Path | None]:
+    """With its plugins, where those are not the installation's."""
+    if "slurmrestd" in installation.programs:
+        return installation.programs["slurmrestd"], None
+    if not installation.is_debians:
+        raise NotApplicable(f"this build of Slurm {installation.version} has no slurmrestd")
+    # An earlier grescheck filled the cache without it. Other runs may be using that root, so it stays as it is.
+    release = str(installation.release)
+    try:
+        root = debian.unpacked(f"slurmrestd-{release}", debian.SUITES[release], _FOR_REST, release)
+    except UsageError as error:
+        why = str(error).splitlines()[0].rstrip(":")
+        raise NotApplicable(f"the cache has no slurmrestd, and it cannot be fetched: {why}") from error
+    return root / "usr/sbin/slurmrestd", _debians_plugins(root)
+
+
 def host_or_debian_program(name: str, package: str) -> Path:
     if found := shutil.which(name, path=os.pathsep.join(map(str, _host_folders()))):
         return Path(found)
@@ -73,9 +91,13 @@ def host_or_debian_program(name: str, package: str) -> Path:
 
 
 def _from_debian(release: str) -> Installation:
-    root = debian.unpacked(f"slurm-{release}", debian.SUITES[release], _PACKAGES, release)
+    root = debian.unpacked(f"slurm-{release}", debian.SUITES[release], _PACKAGES, release, also=["slurmrestd"])
     programs = _programs_in([root / "usr/bin", root / "usr/sbin"])
-    return Installation(programs, _version(programs), next(root.glob("usr/lib/*/slurm-wlm")), multiple_slurmd=True)
+    return Installation(programs, _version(programs), _debians_plugins(root), multiple_slurmd=True, is_debians=True)
+
+
+def _debians_plugins(root: Path) -> Path:
+    return next(root.glob("usr/lib/*/slurm-wlm"))
 
 
 def _runs_where_it_is(prefix: Path, slurmd: Path) -> bool:

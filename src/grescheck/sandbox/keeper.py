@@ -22,6 +22,7 @@ _MS_NOSUID_NODEV_NOEXEC, _MS_REC_SLAVE = 0xE, 0x84000
 _SIOCSIFFLAGS, _SIOCSIFADDR, _IFF_UP = 0x8914, 0x8916, 0x1
 _PR_SET_PDEATHSIG = 1
 _CLIENTS = b"sacct sacctmgr salloc sattach sbatch scancel scontrol sdiag sinfo sprio squeue srun sshare sstat".split()
+_CLIENTS.append(b"slurmrestd")  # which runs like one
 
 _libc = ctypes.CDLL(None, use_errno=True)
 

@@ -19,7 +19,7 @@ from grescheck.sandbox import elf
 from grescheck.sandbox.cache import filled, progress
 from grescheck.sandbox.contents import Contents, File
 
-_LAYOUT = "1"  # of a root; raise it when this module fills one differently
+_LAYOUT = "2"  # of a root; raise it when this module fills one differently
 _SELECT = "select_cons_tres.so"
 _ALWAYS_LOADED = (_SELECT, "auth_munge.so", "cred_munge.so", "gres_gpu.so", "sched_backfill.so")
 _FOR_ACCOUNTING = ("accounting_storage_slurmdbd.so", "accounting_storage_mysql.so")

@@ -183,6 +183,9 @@ class BatchLaunch(Launch):
         hold_seconds = self.ticket.minutes * 60 - 20
         patience, source = self.ticket.step_patience, probe.source(self.ticket.reads_hardware)
         script = scripts.batch(self.submission, source, patience, self._path, self._path_on_node, hold_seconds)
+        self._submit(script)
+
+    def _submit(self, script: str) -> None:
         arguments = self._arguments("--parsable", "--no-requeue", "--output=/dev/null", "--chdir=/")
         try:
             done = self.client.run(*arguments, input=script, extra=self._variables())

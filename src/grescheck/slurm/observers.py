@@ -7,7 +7,7 @@ import json
 import sys
 from typing import Any
 
-from grescheck.errors import Cause, NoEvidence
+from grescheck.errors import Cause, NoEvidence, NotApplicable
 from grescheck.model.cluster import Cluster
 from grescheck.model.evidence import NodeGrant, Observation
 from grescheck.model.gres import parse_gres, parse_tres
@@ -17,7 +17,7 @@ from grescheck.polling import poll
 from grescheck.slurm.client import Client, failure
 from grescheck.slurm.fields import understanding
 
-_ACCOUNTING_DELAY = 30
+ACCOUNTING_DELAY = 30
 # pyslurm is GPL and may crash against another release, so only a child process imports it.
 _READ_WITH_PYSLURM = (
     "import json, sys, pyslurm; print(json.dumps(pyslurm.Job.load(int(sys.argv[1])).get_resource_layout_per_node()))"
@@ -36,28 +36,39 @@ def observe(client: Client, cluster: Cluster, job_id: int) -> dict[str, Observat
 def parse_json(text: str) -> Observation:
     with understanding("scontrol --json", text):
         document = json.loads(text)
-        job = document["jobs"][0]
-        resources = job["job_resources"]
-        if "allocated_nodes" in resources:
-            held = [(node["nodename"], node["memory_allocated"]) for node in resources["allocated_nodes"]]
-        else:
-            held = [(node["name"], node["memory"]["allocated"]) for node in resources["nodes"]["allocation"]]
-        details = job["gres_detail"] or [""] * len(held)
-        nodes = tuple(NodeGrant(name, 0, memory, parse_gres(details[at])) for at, (name, memory) in enumerate(held))
-        if "tres_alloc_str" not in job and document["errors"]:
-            return Observation(nodes)  # without a database, 23.02 gives up before it reaches the TRES
-        return Observation(nodes, parse_tres(job["tres_alloc_str"]))
+        return job_in_json(document["jobs"][0], document)
+
+
+def job_in_json(job: dict[str, Any], document: dict[str, Any]) -> Observation:
+    resources = job["job_resources"]
+    if "allocated_nodes" in resources:
+        held = [(node["nodename"], node["memory_allocated"]) for node in resources["allocated_nodes"]]
+    else:
+        held = [(node["name"], node["memory"]["allocated"]) for node in resources["nodes"]["allocation"]]
+    details = job["gres_detail"] or [""] * len(held)
+    nodes = tuple(NodeGrant(name, 0, memory, parse_gres(details[at])) for at, (name, memory) in enumerate(held))
+    if "tres_alloc_str" not in job and document["errors"]:
+        return Observation(nodes)  # without a database, 23.02 gives up before it reaches the TRES
+    return Observation(nodes, parse_tres(job["tres_alloc_str"]))
+
+
+def json_of(client: Client, cluster: Cluster, *command: str) -> str:
+    """Before scontrol had --json, the other commands ignored their filters with it, and dumped the whole cluster."""
+    if not cluster.has(Feature.JSON):
+        raise NotApplicable(f"Slurm {cluster.release} has no scontrol --json")
+    done = client.run(*command)
+    if done.returncode and any(word in done.stderr for word in ("serializer", "plugin", "data_parser")):
+        raise NotApplicable(f"this Slurm was built without JSON: {done.stderr.strip().splitlines()[-1]}")
+    if done.returncode:
+        raise failure(f"{command[0]} --json failed", done.stderr)
+    return done.stdout
 
 
 def _json(client: Client, cluster: Cluster, job_id: int) -> Observation:
-    if not cluster.has(Feature.JSON):
-        return Observation(unavailable=f"Slurm {cluster.release} has no scontrol --json")
-    done = client.run("scontrol", "--json", "show", "job", str(job_id))
-    if done.returncode and any(word in done.stderr for word in ("serializer", "plugin", "data_parser")):
-        return Observation(unavailable=f"this Slurm was built without JSON: {done.stderr.strip().splitlines()[-1]}")
-    if done.returncode:
-        raise failure("scontrol --json failed", done.stderr)
-    return parse_json(done.stdout)
+    try:
+        return parse_json(json_of(client, cluster, "scontrol", "--json", "show", "job", str(job_id)))
+    except NotApplicable as reason:
+        return Observation(unavailable=str(reason))
 
 
 def _pyslurm(client: Client, job_id: int) -> Observation:
@@ -80,9 +91,9 @@ def _pyslurm_node(name: str, node: dict[str, Any]) -> NodeGrant:
 def _sacct(client: Client, cluster: Cluster, job_id: int) -> Observation:
     if not cluster.settings.accounting:
         return Observation(unavailable="the cluster has no accounting database")
-    if observation := poll(lambda: _in_sacct(client, job_id), _ACCOUNTING_DELAY):
+    if observation := poll(lambda: _in_sacct(client, job_id), ACCOUNTING_DELAY):
         return observation
-    raise NoEvidence(f"job {job_id} did not reach sacct in {_ACCOUNTING_DELAY} s", Cause.NO_ANSWER)
+    raise NoEvidence(f"job {job_id} did not reach sacct in {ACCOUNTING_DELAY} s", Cause.NO_ANSWER)
 
 
 def _in_sacct(client: Client, job_id: int) -> Observation | None:

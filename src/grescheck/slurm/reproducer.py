@@ -6,11 +6,12 @@ import shlex
 
 from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
-from grescheck.slurm import scripts
+from grescheck.slurm import json_observers, scripts
+from grescheck.slurm.rest_reproducer import CURL, URL, posting
 
 
-def reproducer(submission: Submission) -> str:
-    """A command to paste that shows the job's record and what its tasks see."""
+def reproducer(submission: Submission, api: str = "") -> str:
+    """A command to paste that shows the job's record and what its tasks see. `api` is slurmrestd's version."""
     task = 'echo "$SLURMD_NODENAME task $SLURM_PROCID sees ${CUDA_VISIBLE_DEVICES-$ROCR_VISIBLE_DEVICES}"'
     record = 'scontrol -d show job "$SLURM_JOB_ID"'
     start = [f"env {name}={shlex.quote(value)}" for name, value in submission.variables.items()] + [submission.launcher]
@@ -35,6 +36,11 @@ def reproducer(submission: Submission) -> str:
     for group in submission.steps:
         together = [f"{step(each.options(), '; sleep 5')} & sleep 1" for each in group]
         lines += [*together, "wait"] if len(group) > 1 else [step(group[0].options())]
+    if isinstance(submission.observe, str):
+        path = json_observers.path_to_paste(submission.observe)
+        lines.append(f'{CURL} "{URL}/{path}"' if path else json_observers.command_to_paste(submission.observe))
+    if submission.through_rest and api:
+        return posting(submission, api, lines)
     if submission.launcher is Launcher.SALLOC:
         return f"{' '.join(start)} {options} sh -c {shlex.quote('; '.join(lines))}"
     command = f"{' '.join(start)} --wait --output=grescheck.out {options}"

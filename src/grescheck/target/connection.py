@@ -15,6 +15,7 @@ from grescheck.slurm import messages
 from grescheck.slurm.client import Client
 from grescheck.slurm.discovery import discover_nodes
 from grescheck.slurm.queue import Queue
+from grescheck.slurm.rest import RestApi, no_slurmrestd
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ class Connection:
         self.time_to_leave = max(queue_timeout, self.patience)  # for an ended job, whose Epilog may be slow
         self.client = dataclasses.replace(client, timeout=self.patience)
         self.queue = Queue(self.client)
+        self.rest: Callable[[], RestApi] = no_slurmrestd  # in a sandbox, the first call starts the daemon
         self.has_had_jobs = False
         self.is_dead = False
         self.last_snapshot: tuple[float, Snapshot] | None = None  # of all nodes, with its monotonic time

@@ -123,6 +123,8 @@ class SandboxTarget(Target):
 
     def _connection_to(self, copy: SandboxCluster) -> Connection:
         connection = Connection(copy.client, self.queue_timeout, self.stop, stays_down=True)
+        assert self._sandbox
+        connection.rest = functools.partial(self._sandbox.slurmrestd.api, copy.folder, copy.client)
         self._copies[connection] = copy
         _note_holders(connection, self.layout.occupancy)
         return connection
