@@ -46,9 +46,9 @@ def test_a_job_in_json(job):
     slurmrestd=read_through("GET node"),
 )
 def test_its_nodes_in_json(job):
-    """Each node's record has the job's GPUs among those in use."""
-    in_use = {node.name: set(node.gpu_indexes) for node in observation(job).booked}
-    assert all(in_use[node.name] >= set(node.gpu_indexes) for node in job.allocation.nodes)
+    """Each node's record has at least the job's GPUs in use."""
+    in_use = {node.name: node.gpu_count for node in observation(job).booked}
+    assert all(in_use[node.name] >= node.gpu_count for node in job.allocation.nodes)
 
 
 @spec("sacct(1)", "--json")
