@@ -125,3 +125,15 @@ def test_a_sandboxs_holders_are_occupancy_too(tmp_path):
     grescheck(*NIGHTLY, "--occupancy=n2 gpus=2", cwd=tmp_path).expect(0)
     grescheck("run", "-m", "sweep", "--out=golden", cwd=tmp_path).expect(0)
     grescheck("run", "-m", "sweep", "--occupancy=n1 gpus=2", "--baseline=golden", cwd=tmp_path).expect(10)
+
+
+@pytest.mark.exhaustive
+def test_a_gpu_that_turns_up_elsewhere_is_not_proven_where_it_was(tmp_path):
+    with running_cluster(tmp_path, f'{ELSEWHERE}[[sandbox.hardware]]\nnodes = "gpu-a[07-08]"\n') as cluster:
+        done = cluster.grescheck(*NIGHTLY).expect(0)
+        one, other = (node.details[0].uuid for node in done.run.coverage[1:])
+        file = done.out / "run.json"
+        file.write_text(file.read_text().replace(one, "@@").replace(other, one).replace("@@", other))
+        cluster.occupy("-wgpu-a07", "--gpus=3")
+        done = cluster.grescheck(*NIGHTLY).expect(10)
+        assert "gpu-a07: other jobs hold GPUs of it, and one that was proven there has moved" in done.output

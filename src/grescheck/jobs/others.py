@@ -46,7 +46,7 @@ class Others:
 
     def explain(self, error: NoEvidence, last: Tracker | None, ours: Collection[str], connection: Connection) -> bool:
         """`last` follows the check's last job, and `ours` are the nodes on which this run's own jobs are."""
-        if error.cause is Cause.QUEUE_TIMEOUT and not error.said:  # never sent, after many timeouts in a row
+        if error.cause is Cause.QUEUE_TIMEOUT and not last:  # never sent, after many timeouts in a row
             return self._last_timeout_was_theirs
         partition = last.submission.requests[0].partition if last else None
         is_theirs = self._could_be_theirs(error, last, connection) and self._are_there(partition, ours, connection)
@@ -56,7 +56,7 @@ class Others:
 
     def _could_be_theirs(self, error: NoEvidence, last: Tracker | None, connection: Connection) -> bool:
         if error.cause is Cause.QUEUE_TIMEOUT:
-            return waits_its_turn(error.said)
+            return not error.said or waits_its_turn(error.said)  # Slurm may not have given a reason yet
         if error.cause is Cause.JOB_LOST:
             return bool(self._scope.cluster.settings.preempt_type and _PREEMPTED.search(str(error)))
         if error.cause is Cause.NODES_UNAVAILABLE and last and waits_its_turn(last.progress.waiting_for):
