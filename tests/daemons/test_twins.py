@@ -145,7 +145,9 @@ def test_a_twin_runs_writes_and_tells_nothing_that_the_files_name(release, tmp_p
     ).expect(0)
     for name in (*programs, *paths, *hosts, "plugstack.conf", "cli_filter.lua", "job_submit.lua line 2"):
         assert re.search(f"does not mirror .*{name}", done.output)
-    ran = grescheck("run", f"--layout={site}", "-m", "smoke", "-k", "srun", cwd=tmp_path, release=release).expect(0)
+    ran = grescheck(
+        "run", f"--layout={site}", "--max-jobs=1", "-m", "smoke", "-k", "srun", cwd=tmp_path, release=release
+    ).expect(0)
     told = [done.output, ran.output, *(file.read_text() for file in ran.out.glob("*.*") if file.is_file())]
     assert "would not start with slurm.conf line" in ran.output
     assert not re.search(f"{SECRET}|named-host|{program}", "\n".join(told))

@@ -13,6 +13,8 @@ from support import ELSEWHERE, ROOT
 from grescheck.errors import UsageError
 from grescheck.model.matrix import parse_matrix
 from grescheck.model.release import Release
+from grescheck.model.site import parse_site
+from grescheck.rules import inventory
 from grescheck.sandbox import left_out
 from grescheck.sandbox.conf import keys
 from grescheck.sandbox.layouts import load_layout, refusals, settings_of
@@ -229,7 +231,7 @@ def test_every_key_is_given_to_slurm_or_listed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gres_conf", "inventory", "expected", "note"),
+    ("gres_conf", "listed", "expected", "note"),
     [
         ("", "", ["File=/d/nvidia0", "File=/d/nvidia1"], "no line here fits"),
         ("Name=gpu File=/dev/dri/renderD[128-129]", "", ["File=/d/dri_renderD128,/d/dri_renderD129"], ""),
@@ -248,8 +250,8 @@ def test_every_key_is_given_to_slurm_or_listed(tmp_path):
         ("AutoDetect=nrt", "gpu:4(S:0-1)", ["File=/d/nvidia0", "File=/d/nvidia1"], "it assumes"),
     ],
 )
-def test_what_gres_conf_does_not_say_is_assumed_and_listed(gres_conf, inventory, expected, note, tmp_path):
-    nodes = f'[[nodes]]\nname = "n1"\nsockets = 2\ncores_per_socket = 4\nmemory = 1\ngres = "{inventory}"\n'
+def test_what_gres_conf_does_not_say_is_assumed_and_listed(gres_conf, listed, expected, note, tmp_path):
+    nodes = f'[[nodes]]\nname = "n1"\nsockets = 2\ncores_per_socket = 4\nmemory = 1\ngres = "{listed}"\n'
     layout = load_layout(written(tmp_path, gres_conf=gres_conf, inventory_toml=f'{nodes}[[partitions]]\nname = "gpu"'))
     assert gres_lines(layout) == [f"NodeName=n1 Name=gpu {each}" for each in expected]
     assert note in notes(layout) if note else not layout.not_mirrored
@@ -308,3 +310,17 @@ def test_an_inventory_lists_only_what_is_in_use(captured):
     assert list(left_out.of_settings({"SchedulerType": "sched/builtin"})) == ["SchedulerType=sched/builtin"]
     one_group = partitions.replace("AllowGroups=ALL", "AllowGroups=staff", 1)
     assert list(left_out.of_partitions(one_group)) == ["AllowGroups=staff of partition gpu"]
+
+
+def test_a_site_file_is_held_to_features_and_weights_only_if_it_declares_them():
+    def with_keys(node, partition):
+        return parse_site(ELSEWHERE.replace('memory = "40G"', f'memory = "40G"\n{node}') + partition, "site")
+
+    def differing(declared):
+        claims = [*inventory.node_differences(declared, found, bool), *inventory.partition_differences(declared, found)]
+        return [claim.actual for claim in claims]
+
+    found = with_keys('features = "ib,80G"\nweight = 5', "lln = true\ndefault_minutes = 60")
+    assert differing(with_keys("", "")) == differing(with_keys('features = ["80G", "ib"]', "lln = true")) == []
+    wrong = with_keys('features = "ib,80g"\nweight = 0', "default_minutes = 5")
+    assert differing(wrong) == ["ib,80G", 5, 60]
