@@ -15,6 +15,7 @@ from support import GRESCHECK, eventually, grescheck, job_submit, processes_nami
 from grescheck.errors import NotApplicable
 from grescheck.model.request import Request
 from grescheck.model.submission import Submission
+from grescheck.results.compare import Kind, compare
 from grescheck.sandbox.installation import find_installation, find_slurmrestd
 from grescheck.slurm.rest import ONLY_IN_THE_SANDBOX, newest_version
 from grescheck.slurm.rest_body import body_of
@@ -81,6 +82,17 @@ def test_on_a_busy_cluster_json_is_read_and_no_slurmrestd_is_contacted(tmp_path)
     passed = {name for name, verdict in done.verdicts().items() if verdict == "pass"}
     assert {f"test_a_job_in_json[sbatch-{each}]" for each in ("scontrol", "squeue")} <= passed
     assert {f"test_its_nodes_in_json[sbatch-{each}]" for each in ("scontrol", "sinfo")} <= passed
+
+
+def test_a_slurmrestd_that_refuses_the_sandbox_does_not_fail_an_upgrade(tmp_path):
+    runs = []
+    for release in ("24.11", "26.05"):
+        (tmp_path / release).mkdir()
+        selected = "slurmrestd-as_gres or (test_a_job_in_json and squeue)"
+        runs.append(grescheck("run", "-k", selected, cwd=tmp_path / release, release=release).expect(0).run)
+    compared = compare(*runs)
+    assert [change.kind for change in compared.changes if "as_gres" in change.id] == [Kind.DOCUMENTED_CHANGE]
+    assert not compared.exit_code
 
 
 def test_without_the_daemon_the_reason_is_given(tmp_path, monkeypatch):

@@ -36,6 +36,7 @@ from grescheck.results.setups import setup_changes
 from grescheck.results.stricter import is_judged_otherwise
 from grescheck.rules.identity import Fate
 from grescheck.rules.registry import OWN_ASSERTION
+from grescheck.slurm.rest import REFUSES_THE_SANDBOX
 
 
 class Kind(str, Enum):
@@ -177,7 +178,9 @@ def _change(id: str, old: Result | None, new: Result | None, excuses: dict[str, 
     if _has_payload(old) and runs_now and not _has_payload(new):
         kind, details = Kind.LOST_COVERAGE, ["the payload no longer runs"]
     elif ran_before and not runs_now:
-        kind = Kind.LOST_COVERAGE
+        # A newer slurmrestd refuses every sandbox, which says nothing against the upgrade.
+        is_by_design = new and new.reason.startswith(REFUSES_THE_SANDBOX)
+        kind = Kind.DOCUMENTED_CHANGE if is_by_design else Kind.LOST_COVERAGE
         details += [new.reason] if new else []
     elif not runs_now:
         kind = Kind.DOCUMENTED_CHANGE if details else Kind.UNCHANGED

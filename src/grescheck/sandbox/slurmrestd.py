@@ -12,14 +12,14 @@ from grescheck.polling import poll
 from grescheck.sandbox.installation import Installation, find_slurmrestd
 from grescheck.sandbox.waiting import START_TIMEOUT
 from grescheck.slurm.client import Client
-from grescheck.slurm.rest import RestApi, exchange, newest_version
+from grescheck.slurm.rest import REFUSES_THE_SANDBOX, RestApi, exchange, newest_version
 
 # A sandbox has one user, who is also its SlurmUser. slurmrestd(8) has this switch for that. What it warns of cannot
 # happen here: nobody else can reach the socket.
 _AS_THE_ONLY_USER = {"SLURMRESTD_SECURITY": "disable_user_check"}
 _CANNOT_RUN_HERE = {
-    "disable_user_check should only|not be run (as|with)": "refuses to run as the sandbox's only user",
-    "error while loading shared libraries": "lacks a library",
+    "disable_user_check should only|not be run (as|with)": REFUSES_THE_SANDBOX,
+    "error while loading shared libraries": "this slurmrestd lacks a library",
 }
 
 
@@ -88,7 +88,7 @@ def _start(program: Path, own_plugins: Path | None, folder: Path, client: Client
 def _not_started(said: str) -> NotApplicable | NoEvidence:
     for pattern, what in _CANNOT_RUN_HERE.items():
         if words := re.search(f"[^:\n]*({pattern}).*", said):
-            return NotApplicable(f"this slurmrestd {what}: {words[0].strip()}")
+            return NotApplicable(f"{what}: {words[0].strip()}")
     return NoEvidence(f"the sandbox's slurmrestd did not start: {said.strip()[-1000:]}", Cause.COMMAND_FAILED, said)
 
 

@@ -15,6 +15,7 @@ from grescheck.errors import Cause, NoEvidence, NotApplicable
 from grescheck.slurm.fields import understanding
 
 ONLY_IN_THE_SANDBOX = "grescheck contacts no slurmrestd but the one that its sandbox starts"
+REFUSES_THE_SANDBOX = "this slurmrestd refuses to run as the sandbox's only user"
 _TIMEOUT = 30  # seconds
 
 
