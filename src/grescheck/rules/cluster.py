@@ -176,7 +176,8 @@ def _counts_gpus_in_place_of_shares(booked: Gres) -> bool:
 def _consumable_gres(node: Node, snapshot: Snapshot) -> list[str]:
     """None while a restarted 22.05 waits for the node to register: it then shows wrong counts, and no indexes."""
     lacks_indexes = any(item.name == GPU and item.count and not item.indexes for item in parse_gres(node.used_gres))
-    if lacks_indexes and any(each.grant.gpu_indexes for each in snapshot.holdings_on(node.name)):
+    shows_indexes = node.gpu_types or node.has_affinity  # GPUs with neither Type nor Cores never have any
+    if lacks_indexes and shows_indexes and any(each.grant.gpu_indexes for each in snapshot.holdings_on(node.name)):
         return []
     free_for_all = {item.name for item in node.resources if item.no_consume}
     names = dict.fromkeys([GPU, *(item.name for item in node.resources if item.count)])
