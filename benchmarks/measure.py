@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from audit_scale import audit_at_scale
 from msgspec.structs import replace
 from support import GRESCHECK, ROOT, grescheck, job_submit, running_cluster, started
 
@@ -196,7 +197,17 @@ def own_tests(_):
 
 
 if __name__ == "__main__":
-    for benchmark in (start_up, fixed_cost, scaling, cost_per_job, slow_queue, sweep, full_suite, own_tests):
+    for benchmark in (
+        start_up,
+        fixed_cost,
+        scaling,
+        audit_at_scale,
+        cost_per_job,
+        slow_queue,
+        sweep,
+        full_suite,
+        own_tests,
+    ):
         if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with contextlib.ExitStack() as stack:
                 benchmark(Path(stack.enter_context(tempfile.TemporaryDirectory())))

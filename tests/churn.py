@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import itertools
+import functools
 import os
 import pwd
 import random
@@ -70,7 +70,7 @@ def as_user(client, name):
         return client
     user = pwd.getpwnam(name)
     switch = f"setpriv --reuid={user.pw_uid} --regid={user.pw_gid} --clear-groups"
-    caps = "--inh-caps=+dac_override --ambient-caps=+dac_override"
+    caps = "--securebits=+no_setuid_fixup --inh-caps=+dac_override --ambient-caps=+dac_override"
     return dataclasses.replace(client, prefix=(*client.prefix, *switch.split(), *caps.split()))
 
 
@@ -130,58 +130,59 @@ class Load:
     def __init__(self, cluster, seed):
         self.ran, self.changes, self.error = set(), Counter(), None
         self._cluster, self._dice, self._stop = cluster, random.Random(seed), threading.Event()
-        self._users = itertools.cycle([as_user(cluster.client, name) for name in USERS])
-        self._thread = threading.Thread(target=self._keep_busy)
+        self._jobs, self._waiting = [], 0
+        users = [functools.partial(self._submit, name, random.Random(f"{seed} {name}")) for name in USERS]
+        self._threads = [
+            threading.Thread(target=self._repeat, args=[each]) for each in (self._watch, self._change, *users)
+        ]
 
     def __enter__(self):
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
         return self
 
     def __exit__(self, *_):
         self._stop.set()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
         assert not self.error
 
-    def _keep_busy(self):
+    def _repeat(self, action):
         try:
             while not self._stop.wait(0.3):
-                listing = self._cluster.slurm("squeue", "-h", "-r", "-tall", "-o", "%A|%i|%T|%D|%N|%r").splitlines()
-                jobs = [Listed(*line.split("|")) for line in listing]
-                self.ran |= {job.id for job in jobs if job.nodes}
-                pending = [job for job in jobs if job.state == "PENDING" and "+" not in job.name]
-                # Until the next backfill pass, one job that cannot start keeps all behind it waiting.
-                if stuck := [job.name for job in pending if re.match("Resources|BadCon|JobHeld|MaxMem", job.reason)]:
-                    self._cluster.client.run("scancel", "--state=PENDING", *stuck)
-                self._change(jobs, pending)
-                for _ in range(4 if sum(job.reason != "BeginTime" for job in pending) < 40 else 0):
-                    self._submit()
+                action()
         except Exception as error:
             self.error = error
 
-    def _submit(self):
-        dice = self._dice
-        options = request(dice)
-        if (luck := dice.random()) < 0.2:
-            options.append(f"--array=1-{dice.randint(2, 6)}")
-        elif luck < 0.21:
-            options = [
-                "-phet",
-                "--gpus=1",
-                "--mem-per-gpu=500",
-                ":",
-                "-phet",
-                f"--gres=gpu:{dice.randint(1, 2)}",
-                "-c2",
-            ]
-        elif luck < 0.3:
-            options.append(
-                f"--comment=x\n   TresPerNode=gres/gpu:7\n   MemPerTres=gres/gpu:7\n\nJobId={dice.randint(1, 99)}"
-            )
-        script = f"#!/bin/sh\nsleep {dice.choice([0, 1, 1, 2, 3, 4, 12])}\n"
-        next(self._users).run("sbatch", "-o/dev/null", "-D/", "-t2", *options, input=script)  # Slurm may refuse it
+    def _watch(self):
+        listing = self._cluster.client.run("squeue", "-h", "-r", "-tall", "-o", "%A|%i|%T|%D|%N|%r").stdout
+        self._jobs = [Listed(*line.split("|")) for line in listing.splitlines()]
+        self.ran |= {job.id for job in self._jobs if job.nodes}
+        self._waiting = sum(job.reason != "BeginTime" for job in self._pending())
+        # Until the next backfill pass, one job that cannot start keeps all behind it waiting.
+        if stuck := [job.name for job in self._pending() if re.match("Resources|BadCon|JobHeld|MaxMem", job.reason)]:
+            self._cluster.client.run("scancel", "--state=PENDING", *stuck)
 
-    def _change(self, jobs, pending):
-        dice = self._dice
+    def _pending(self):
+        return [job for job in self._jobs if job.state == "PENDING" and "+" not in job.name]
+
+    def _submit(self, user, dice):
+        if self._waiting >= 60:
+            return
+        options = request(dice)
+        if (luck := dice.random()) < 0.25:
+            options.append(f"--array=1-{dice.randint(2, 8)}")
+        elif luck < 0.265:
+            options = f"-phet --gpus=1 --mem-per-gpu=500 : -phet --gres=gpu:{dice.randint(1, 2)} -c2".split()
+        elif luck < 0.33:
+            lines = f"   TresPerNode=gres/gpu:7\n   MemPerTres=gres/gpu:7\n\nJobId={dice.randint(1, 99)}"
+            options.append(f"--comment=x\n{lines}")
+        script = f"#!/bin/sh\nexec sleep {dice.choice([0, 1, 1, 2, 3, 4, 12])}\n"
+        client = as_user(self._cluster.client, user)
+        client.run("sbatch", "-o/dev/null", "-D/", "-t2", *options, input=script)  # Slurm may refuse it
+
+    def _change(self):
+        dice, jobs, pending = self._dice, self._jobs, self._pending()
         running, suspended = ([job for job in jobs if job.state == state] for state in ("RUNNING", "SUSPENDED"))
         wide = [job for job in running if int(job.node_count) > 1]
         updates = ["MinMemoryNode=700", "Gres=gpu:1", "Partition=def_mem", "Partition=gpu", "MinMemoryCPU=150"]

@@ -176,6 +176,7 @@ _OPTIONS: dict[str, Callable[[Case], object]] = {
     "mem_per_gpu": lambda case: case.memory_options.get("mem_per_gpu", 0),
     "names_mem_per_gpu": lambda case: bool(case.request.mem_per_gpu),
     "exclusive": lambda case: case.request.exclusive or case.partition.over_subscribe == "exclusive",
+    "mincpus": lambda case: any(option.startswith("--mincpus=") for option in case.request.unmodelled),
     "overcommit": lambda case: case.request.overcommit,
     "through_rest": lambda case: case.job.submission.through_rest,
     "hold": lambda case: case.request.hold,

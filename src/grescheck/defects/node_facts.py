@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from typing import Callable
 
 from grescheck.defects.case import Case
+from grescheck.model import hostlist
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, parse_gres
+from grescheck.model.snapshot import Holding
+from grescheck.model.states import JobState
 
 
 def _indexes(items: Iterable[Gres], names: tuple[str, ...] = SHARES_OF_A_GPU) -> set[int]:
@@ -19,9 +22,8 @@ def _booked_as_shared(case: Case) -> set[int]:
 
 
 def _held_by_each(case: Case, names: tuple[str, ...]) -> list[set[int]]:
-    holdings = case.fault.snapshot.holdings_on(case.grant.name) if case.fault else ()
     named = case.fault.claim.about["jobs"] if case.fault else ()
-    return [_indexes(each.grant.gres, names) for each in holdings if each.job.job_id in named]
+    return [_indexes(each.grant.gres, names) for each in _holdings(case) if each.job.job_id in named]
 
 
 def _subject(case: Case) -> object:
@@ -35,9 +37,29 @@ def _holders(case: Case, names: tuple[str, ...]) -> int:
 
 
 def _shared_it_first(case: Case) -> bool:
-    holdings = case.fault.snapshot.holdings_on(case.grant.name) if case.fault else ()
-    whole = [each.job.started for each in holdings if _subject(case) in each.grant.gpu_indexes]
+    whole = [each.job.started for each in _holdings(case) if _subject(case) in each.grant.gpu_indexes]
     return bool(case.part and whole) and case.job.allocation.started <= min(whole)
+
+
+def _holdings(case: Case) -> list[Holding]:
+    return case.fault.snapshot.holdings_on(case.fault.claim.node) if case.fault else []
+
+
+def _may_have_left_it(case: Case) -> bool:
+    """Whether it was resized, in a partition that has the node. No record keeps the nodes that a job gave up."""
+    if not (case.fault and case.part):
+        return False
+    was_resized = any(each.job_id == case.job.allocation.job_id for each in case.fault.snapshot.resized)
+    return was_resized and case.fault.claim.node in hostlist.members(case.partition.nodes)
+
+
+def _cpus_of_resumed_jobs(case: Case) -> int:
+    resumed = (each for each in _holdings(case) if each.job.was_suspended and each.job.state is JobState.RUNNING)
+    return sum(len(each.grant.cpu_ids) for each in resumed)
+
+
+def _expected(case: Case, end: int) -> int:
+    return int(case.fault.claim.expected[end] or 0) if case.fault else 0
 
 
 OF_A_NODE: dict[str, Callable[[Case], object]] = {
@@ -48,6 +70,12 @@ OF_A_NODE: dict[str, Callable[[Case], object]] = {
     "shared_gpus_still_booked": lambda case: tuple(
         sorted(_booked_as_shared(case) & set().union(*_held_by_each(case, SHARES_OF_A_GPU)))
     ),
+    "may_have_left_the_node": _may_have_left_it,
+    "was_suspended": lambda case: bool(case.fault and case.part and case.part.allocation.was_suspended),
+    "cpus_of_resumed_jobs": _cpus_of_resumed_jobs,
+    "least_expected": lambda case: _expected(case, 0),
+    "most_expected": lambda case: _expected(case, 1),
+    "cpus_of_that_node": lambda case: case.cluster.node(case.fault.claim.node).total_cpus if case.fault else 0,
     "shared_it_first": _shared_it_first,
     "jobs_that_share_it": lambda case: _holders(case, SHARES_OF_A_GPU),
     "jobs_that_hold_it_whole": lambda case: _holders(case, (GPU,)),

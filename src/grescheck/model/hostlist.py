@@ -34,7 +34,12 @@ def normal(ranges: str) -> str:
 
 
 def fold(names: Iterable[str]) -> str:
-    return str(NodeSet(",".join(names), resolver=RESOLVER_NOGROUP))
+    return _folded(",".join(names))
+
+
+@functools.lru_cache(maxsize=16)  # partitions often have the same nodes
+def _folded(names: str) -> str:
+    return str(NodeSet(names, resolver=RESOLVER_NOGROUP))
 
 
 def _node_set(ranges: str) -> NodeSet:

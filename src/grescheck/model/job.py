@@ -31,7 +31,7 @@ class Part:
         """The cluster, as it was discovered."""
         return self.job.cluster
 
-    @property
+    @functools.cached_property
     def partition(self) -> Partition:
         """The partition that it is in."""
         found = self.cluster.partition(self.allocation.partition.split(",")[0])

@@ -11,7 +11,7 @@ from grescheck.model.request import Request
 from grescheck.model.units import parse_count, parse_memory
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # like records share one, which is then a quick key
 class Asked:
     """The request as the controller shows it: after job_submit, with defaults, and with later updates."""
 
@@ -19,6 +19,7 @@ class Asked:
     mem_per_gpu: int = 0  # MemPerTres
     mem_per_gpu_is_default: bool = False  # Slurm shows DefMemPerGPU also where the job's own option replaces it
     cpus_per_gpu_is_default: bool = False
+    most_nodes: int = 1  # the upper end of NumNodes
     least_cpus_on_a_node: int = 1  # MinCPUsNode
     cpu_options: tuple[str, ...] = ()  # those that may add CPUs, and that we do not model
     features: str = ""  # --constraint

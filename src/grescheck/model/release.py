@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from enum import Enum
 from typing import NamedTuple
@@ -12,6 +13,7 @@ class Release(NamedTuple):
     month: int
 
     @classmethod
+    @functools.lru_cache(maxsize=64)
     def parse(cls, text: str) -> Release:
         """From `24.11`, `24.11.5` or `slurm-wlm 24.11.5`."""
         match = re.search(r"(?<![\d.])(\d\d)\.(\d\d)(?!\d)", text)

@@ -35,6 +35,7 @@ class Snapshot:
     jobs: tuple[Allocation, ...]  # the records of those that have nodes: running, suspended or completing
     sees_all_jobs: bool  # False where PrivateData may hide some
     queue: tuple[Listing, ...] = ()  # every visible job, also pending and ended ones
+    resized: tuple[Allocation, ...] = ()  # for an audit: those that have given up nodes, whether they have ended or not
 
     def holdings_on(self, node: str) -> list[Holding]:
         return self._holdings.get(node, [])
@@ -55,7 +56,7 @@ class Snapshot:
         """With only that node, and with only what its jobs hold there."""
         jobs = (job if len(job.nodes) == 1 else replace(job, nodes=(own,)) for job, own in self.holdings_on(node.name))
         queue = (each._replace(nodes=(node.name,)) for each in self.listings_on(node.name))
-        return Snapshot(self.cluster, (node,), tuple(jobs), self.sees_all_jobs, tuple(queue))
+        return Snapshot(self.cluster, (node,), tuple(jobs), self.sees_all_jobs, tuple(queue), self.resized)
 
     @functools.cached_property
     def _holdings(self) -> dict[str, list[Holding]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from fractions import Fraction
@@ -12,6 +13,7 @@ _COUNT = re.compile(r"(\d{1,20})([KMGTP])?", re.IGNORECASE | re.ASCII)
 _INDEXES = re.compile(r"(\d{1,5})(?:-(\d{1,5}))?", re.ASCII)
 
 
+@functools.lru_cache(maxsize=4096)
 def parse_memory(text: str) -> int:
     """`1536`, `1.50G` or `512 GB`, in MiB. A part of a MiB rounds up, as in Slurm."""
     match = _SIZE.fullmatch(text.strip())
@@ -50,6 +52,7 @@ def parse_time_limit(text: str) -> float:
     return math.inf if text.lower() in ("unlimited", "infinite", "-1") else parse_minutes(text) or math.inf
 
 
+@functools.lru_cache(maxsize=4096)
 def parse_indexes(text: str) -> tuple[int, ...]:
     """`0,2-3` as (0, 2, 3)."""
     indexes: list[int] = []

@@ -99,7 +99,7 @@ def no_surplus(part: Part) -> Claims:
     total = 0
     for node in part.nodes:
         most = most_cpus(part, node, 1 + spare)
-        total += most_cpus(part, node, 1)
+        total += most_cpus(part, node, 1) if spare and len(part.nodes) > 1 else most
         yield between(Code.MOST_CPUS_ON_NODE, 0, most, node.cpus, node.name, gpus=node.gpu_count)
     if len(part.nodes) > 1:
         total += max(_cost_of_a_task(part, node) for node in part.nodes) * spare

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster, Partition
@@ -32,20 +33,38 @@ def job_with(request: Request, allocation: Allocation, cluster: Cluster, outcome
     return Job(Submission((request,), Launcher.SBATCH), (request,), cluster, Evidence(outcome, (allocation,)))
 
 
+class _Remembered(Request):
+    """Works these out once. The rules ask for them a hundred times a job, and an audit has tens of thousands."""
+
+    __slots__ = ("all_gres", "in_total", "per_node", "per_socket", "per_task", "task_count", "task_cpus", "wants_gpus")
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        plain = Request(**options)
+        for name in self.__slots__:
+            object.__setattr__(self, name, getattr(plain, name))
+
+
 def plain_request(record: Recorded, cluster: Cluster, partition: Partition) -> Request:
     """With one memory option, and without what Slurm shows of every job."""
-    asked, request = record.asked, record.asked.request
+    nodes = record.allocation.node_count if record.allocation.nodes else 0
+    return _plain_request(record.asked, partition, bool(cluster.def_cpu_per_gpu(partition)), nodes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain_request(asked: Asked, partition: Partition, has_cpu_default: bool, nodes: int) -> Request:
+    request = asked.request
     changes: dict[str, object] = {"partition": partition.name}
     if asked.mem_per_gpu:
         changes.update(dict.fromkeys(MEMORY_OPTIONS), mem_per_gpu=asked.mem_per_gpu)
     # Where DefCpuPerGPU applied, the record shows it. CPUs/Task=1 keeps today's default from being taken instead.
-    if request.cpus_per_task == 1 and (request.cpus_per_gpu or not cluster.def_cpu_per_gpu(partition)):
+    if request.cpus_per_task == 1 and (request.cpus_per_gpu or not has_cpu_default):
         changes["cpus_per_task"] = None
     if partition.over_subscribe == "exclusive":  # its jobs then show that, even those that started before
         changes["exclusive"] = False
-    if len(hostlist.expand(request.nodelist or "")) > record.allocation.node_count and record.allocation.nodes:
-        changes["nodes"] = record.allocation.node_count
-    return Request(**{**vars(request), **changes})
+    if 0 < nodes < len(hostlist.expand(request.nodelist or "")):
+        changes["nodes"] = nodes
+    return _Remembered(**{**vars(request), **changes})
 
 
 def readings(record: Recorded, cluster: Cluster, partition: Partition) -> Iterator[Reading]:
@@ -54,19 +73,17 @@ def readings(record: Recorded, cluster: Cluster, partition: Partition) -> Iterat
     allocation = record.allocation
     if not allocation.nodes:
         allocation, is_known = _as_it_ran(record)
-        lacks.update(() if is_known else [Need.GPUS_BY_NODE])
+        lacks.update(() if is_known and not asked.was_resized else [Need.GPUS_BY_NODE])
     request = plain_request(record, cluster, partition)
+    if has_mincpus(asked, cluster, partition):
+        request = request.but(unmodelled=(f"--mincpus={asked.least_cpus_on_a_node}",))
     if asked.was_resized:
         lacks.add(Need.FIRST_SIZE)
     of_the_site = {"--ntasks-per-core=1"} if "one_task_per_core" in cluster.consumables(partition) else set()
-    if (
-        set(asked.cpu_options) - of_the_site
-        or _has_mincpus(asked, cluster, partition)
-        or _may_have_num_cpus(request, allocation)
-    ):
+    if set(asked.cpu_options) - of_the_site or request.unmodelled or _may_have_num_cpus(request, allocation):
         lacks.add(Need.CPU_OPTIONS)
     job = as_shown = job_with(request, allocation, cluster)
-    if other := next(_other_memory(job, asked), None):
+    if (asked.mem_per_gpu or asked.request.mem) and (other := next(_other_memory(job, asked), None)):
         job, request = job_with(other, allocation, cluster), other
         lacks.update([Need.MEMORY_PER_GPU] if asked.mem_per_gpu else ())
     yield Reading(job, frozenset(lacks), as_shown)
@@ -80,7 +97,7 @@ def readings(record: Recorded, cluster: Cluster, partition: Partition) -> Iterat
         yield Reading(job, frozenset({*lacks, Need.NO_OVERCOMMIT}), as_shown)
 
 
-def _has_mincpus(asked: Asked, cluster: Cluster, partition: Partition) -> bool:
+def has_mincpus(asked: Asked, cluster: Cluster, partition: Partition) -> bool:
     """Whether MinCPUsNode is more than its tasks, or its memory under MaxMemPerCPU, would make it."""
     request, limit = asked.request, cluster.memory_limits(partition).max_mem_per_cpu
     for_memory = -(-(request.mem or 0) // limit) if limit else 0
@@ -92,7 +109,7 @@ def _may_have_num_cpus(request: Request, record: Allocation) -> bool:
     if request.cpus_per_gpu:
         return False
     for_tasks = (request.ntasks or 1) * (request.cpus_per_task or 1)
-    return not _has_requested_tres(record) or parse_count(record.requested_tres.get("cpu", "0")) > for_tasks
+    return not _has_requested_tres(record) or int(record.requested_tres.get("cpu", "0")) > for_tasks
 
 
 def _has_requested_tres(record: Allocation) -> bool:
@@ -106,9 +123,8 @@ def _other_memory(job: Job, asked: Asked) -> Iterator[Request]:
     def gives_what_it_holds(name: str, value: int) -> bool:
         return all(claim.held for node in part.nodes for claim in follows(part, node, [(name, value)]))
 
-    options = list(_hidden_memory(job, asked))
     shown = next((name, value) for name in MEMORY_OPTIONS if (value := getattr(request, name)) is not None)
-    if options and not gives_what_it_holds(*shown):
+    if (options := list(_hidden_memory(job, asked))) and not gives_what_it_holds(*shown):
         for name, value in options:
             if gives_what_it_holds(name, value):
                 yield request.but(**{**dict.fromkeys(MEMORY_OPTIONS), name: value})

@@ -30,6 +30,7 @@ class Rule:
     claims: Callable[[Any], Iterable[tuple[Part | None, Claim]]]
     needs_every_option: bool  # an option that we do not model could make it wrong
     needs: tuple[Need, ...]  # the evidence that it needs beyond Slurm's records. A job that we send has all of it
+    of_a_part: Callable[[Part], Claims] | None = None  # for a caller that has only parts which hold nodes
 
 
 RULES: dict[str, Rule] = {}
@@ -51,7 +52,9 @@ def rule(
             parts = tuple(part for part in parts if part.nodes or outcome is not Outcome.RAN)
             return ((part, claim) for part in parts for claim in function(part))
 
-        return _register(Rule(id, inspect.getdoc(function) or "", source, Job, claims, needs_every_option, needs))
+        return _register(
+            Rule(id, inspect.getdoc(function) or "", source, Job, claims, needs_every_option, needs, function)
+        )
 
     return register
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from grescheck.model import hostlist
 from grescheck.model.evidence import Allocation
-from grescheck.model.gres import GPU, Gres, count_of, parse_gres
+from grescheck.model.gres import GPU, Gres, parse_gres
 from grescheck.model.recorded import Asked, Recorded
 from grescheck.model.request import Request
 from grescheck.model.units import parse_memory, prints_as
@@ -28,6 +28,7 @@ def recorded(allocation: Allocation, record: str) -> Recorded:
         head = _HEAD.match(record)
         assert head
         job_id, array, index, leader, offset = head.groups()
+        index = index if not index or index.isdecimal() else f"[{index}]"  # those that are still pending
         name = f"{array}_{index}" if array else f"{leader}+{offset}" if leader else job_id
         return Recorded(name, allocation, _asked(" ".join(_LINE.findall(record))))
 
@@ -65,6 +66,7 @@ def _asked(lines: str) -> Asked:
         mem_per_gpu=_for_each_gpu(memory),
         mem_per_gpu_is_default=memory.startswith(GPU) and (marks_its_own or shows_other_memory),
         cpus_per_gpu_is_default=cpus.startswith(GPU) and marks_its_own,
+        most_nodes=max(map(int, re.split("[-,]", fields["NumNodes"].partition(":")[0]))),
         least_cpus_on_a_node=int(fields["MinCPUsNode"]),
         cpu_options=tuple(f"--{name}={value}" for name, value in others.items() if _number(value)),
         features=fields.get("Features", "").replace("(null)", ""),
@@ -97,19 +99,20 @@ def _as_gpus(items: list[Gres]) -> str | None:
 
 
 def _for_each_gpu(text: str) -> int:
-    return count_of(parse_gres(text))
+    """0 if it is not set, or differs by type."""
+    amounts = {item.count for item in parse_gres(text) if item.name == GPU}
+    return amounts.pop() if len(amounts) == 1 else 0
 
 
 def _memory_option(fields: dict[str, str]) -> dict[str, Any]:
+    each = _for_each_gpu(fields.get("MemPerTres", ""))
+    if "MemPerTres" in fields and not each:
+        return {}
     for key, option in (("MinMemoryCPU", "mem_per_cpu"), ("MinMemoryNode", "mem")):
         if key in fields:
             return {option: parse_memory(fields[key])}
-    shown = fields["MinMemoryTRES"]
-    if "MemPerTres" not in fields:
-        raise ValueError("it shows no memory option")
-    # scontrol prints the first number of MemPerTres here. Where they differ, the record does not hide another option.
-    each = _for_each_gpu(fields["MemPerTres"])
-    return {} if not each or prints_as(each, shown) else {"mem": 0}
+    # scontrol prints MemPerTres here again. A record in which they differ gets no benefit of the doubt.
+    return {} if prints_as(each, fields["MinMemoryTRES"]) else {"mem": 0}
 
 
 def _number(text: str) -> int | None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import re
-from collections.abc import Iterator
 
 from grescheck.errors import NotUnderstood
 
@@ -43,12 +41,17 @@ def fields_of(lines: list[str], free_text: tuple[str, ...], last: tuple[str, ...
     return found
 
 
-@contextlib.contextmanager
-def understanding(what: str, text: str) -> Iterator[None]:
+class understanding:  # a class, which is quicker than a generator
     """Turns a missing key or a strange value into an error that quotes the output."""
-    try:
-        yield
-    except KeyError as error:
-        raise NotUnderstood(f"{what}: it has no {error.args[0]}", text) from error
-    except (ValueError, TypeError, IndexError) as error:
-        raise NotUnderstood(f"{what}: {error}", text) from error
+
+    def __init__(self, what: str, text: str) -> None:
+        self._what, self._text = what, text
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, KeyError):
+            raise NotUnderstood(f"{self._what}: it has no {error.args[0]}", self._text) from error
+        if isinstance(error, (ValueError, TypeError, IndexError)):
+            raise NotUnderstood(f"{self._what}: {error}", self._text) from error

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 import parse
 
 from grescheck.model import hostlist
 from grescheck.model.evidence import Allocation, NodeGrant
-from grescheck.model.gres import parse_gres, parse_tres
+from grescheck.model.gres import Gres, parse_gres, parse_tres
 from grescheck.model.states import JobState
 from grescheck.model.units import parse_indexes, parse_memory
 from grescheck.slurm.client import Client
 from grescheck.slurm.fields import fields_of, records, understanding
 from grescheck.slurm.free_text import show_jobs
 
-_NODE_LINE = parse.compile("Nodes={nodes:S} CPU_IDs={cpus:S} Mem={memory:d} GRES{gres:S}", case_sensitive=True)
+_NODE_LINE = parse.compile("CPU_IDs={cpus:S} Mem={memory:d} GRES{gres:S}", case_sensitive=True)
+_UNREAD = ("   Requeue=", "   DerivedExitCode=", "   SubmitTime=", "   AccrueTime=", "   ReqNodeList=")
 
 
 def show_job(client: Client, job_id: int | str) -> tuple[Allocation, ...]:
@@ -38,7 +40,9 @@ def parse_job(record: str) -> Allocation:
         for key in ("JobState", "NumNodes"):
             if head.count(f"\n   {key}=") > 1:
                 raise ValueError(f"it has {key} twice")
-        fields = fields_of(others, free_text=("JobName", "Partition"))
+        fields = fields_of(
+            [line for line in others if not line.startswith(_UNREAD)], free_text=("JobName", "Partition")
+        )
         state = JobState(fields["JobState"])
         requested = parse_tres(fields["ReqTRES"] if "ReqTRES" in fields else fields["TRES"])
         if "ReqTRES" in fields:
@@ -81,11 +85,18 @@ def parse_job(record: str) -> Allocation:
 
 def _parse_nodes(line: str) -> list[NodeGrant]:
     """A line's values are those of each node in its range."""
-    match = _NODE_LINE.parse(line)
+    names, _, rest = line.removeprefix("Nodes=").partition(" ")
+    held = _held(rest)
+    return [NodeGrant(name, *held) for name in hostlist.expand(names)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _held(text: str) -> tuple[int, int, tuple[Gres, ...], tuple[int, ...]]:
+    match = _NODE_LINE.parse(text)
     if not match or not match["gres"].startswith("="):
-        raise ValueError(f"{line!r} is not a per-node line")
-    cpu_ids, gres = parse_indexes(match["cpus"]), parse_gres(match["gres"][1:])
-    return [NodeGrant(name, len(cpu_ids), match["memory"], gres, cpu_ids) for name in hostlist.expand(match["nodes"])]
+        raise ValueError(f"{text!r} is not the rest of a per-node line")
+    cpu_ids = parse_indexes(match["cpus"])
+    return len(cpu_ids), match["memory"], parse_gres(match["gres"][1:]), cpu_ids
 
 
 def _cpus_per_gpu(record: str) -> int:
@@ -95,8 +106,8 @@ def _cpus_per_gpu(record: str) -> int:
 
 
 def _least(count: str) -> int:
-    """A pending job's counts may be ranges."""
-    return int(count.partition("-")[0])
+    """A pending job's counts may be ranges or lists."""
+    return int(count.partition("-")[0].partition(",")[0])
 
 
 def _without_free_text(record: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import secrets
 import threading
@@ -75,6 +76,7 @@ def job_count(client: Client) -> int:
     return len(_job_lines(client, "%A", "--local", "--states=all", "--array"))
 
 
+@functools.lru_cache(maxsize=65536)  # an audit may read the same queue several times
 def parse_listing(line: str) -> Listing:
     if not (match := _LISTING.fullmatch(line)):
         raise NotUnderstood("squeue's output", line)

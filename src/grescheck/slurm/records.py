@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -60,7 +61,7 @@ def read_records(client: Client, cluster: Cluster, sees_all_jobs: bool) -> Recor
                 found.missed.append(listing)
         except NotUnderstood as error:
             found.unreadable[listing] = f"job {listing.job_id}: {first_line(error)}"
-    found.snapshot = dataclasses.replace(found.snapshot, jobs=tuple(agreeing))
+    found.snapshot = dataclasses.replace(found.snapshot, jobs=tuple(agreeing), resized=_resized(trusted))
     return found
 
 
@@ -76,20 +77,33 @@ def read_again(client: Client, first: Snapshot, names: Collection[str]) -> Snaps
         except (KeyError, NotUnderstood):
             continue
         jobs += [job] if agree(job, listing) else []
-    return Snapshot(first.cluster, nodes, tuple(jobs), first.sees_all_jobs, queue)
+    return Snapshot(first.cluster, nodes, tuple(jobs), first.sees_all_jobs, queue, _resized(trusted))
+
+
+def _resized(trusted: dict[int, str]) -> tuple[Allocation, ...]:
+    found = []
+    for record in (each for each in trusted.values() if "\n   ResizeTime=" in each):
+        with contextlib.suppress(NotUnderstood):
+            found.append(parse_job(record))
+    return tuple(found)
 
 
 def with_counted_cpus(job: Allocation, cluster: Cluster) -> Allocation:
     """With each node's CPUs as Slurm counts them."""
+
+    if all(_counts_threads(cluster.nodes_by_name.get(each.name)) for each in job.nodes or job.former_nodes):
+        return job
 
     def counted(grant: NodeGrant) -> NodeGrant:
         node = cluster.nodes_by_name.get(grant.name)
         cpus = node.cpus_among(grant.cpu_ids) if node else grant.cpus
         return grant if cpus == grant.cpus else dataclasses.replace(grant, cpus=cpus)
 
-    nodes, former = tuple(map(counted, job.nodes)), tuple(map(counted, job.former_nodes))
-    is_same = (nodes, former) == (job.nodes, job.former_nodes)
-    return job if is_same else dataclasses.replace(job, nodes=nodes, former_nodes=former)
+    return dataclasses.replace(job, nodes=(*map(counted, job.nodes),), former_nodes=(*map(counted, job.former_nodes),))
+
+
+def _counts_threads(node: Node | None) -> bool:
+    return not node or node.cpus_per_core == node.threads_per_core
 
 
 def first_line(error: Exception) -> str:

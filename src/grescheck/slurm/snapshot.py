@@ -23,6 +23,10 @@ from grescheck.slurm.queue import all_jobs
 
 SHOW_JOBS = ("--all", "--local", "--details", "show", "jobs")
 _MOST_SINGLE_QUERIES = 32
+# A part of an array or a heterogeneous job may be on nodes that we did not ask about, and an ended job may be purged.
+_MAY_BE_UNLISTED = re.compile(
+    rf"JobId=\d+ (Array|Het)JobId=|.*\n   JobState=({'|'.join(state for state in JobState if state.is_over)}) "
+)
 
 
 def read_snapshot(client: Client, cluster: Cluster, sees_all_jobs: bool) -> Snapshot:
@@ -85,11 +89,14 @@ def trusted_records(text: str, queue: tuple[Listing, ...]) -> dict[int, str]:
     found = records(text, "JobId") if re.search("^JobId=", text, re.MULTILINE) else []
     heads = [record.partition(" ")[0] for record in found]
     times, listed = Counter(heads), {f"JobId={listing.job_id}": listing.job_id for listing in queue}
-    is_real = [times[head] == 1 and head in listed for head in heads]
+    is_real = [
+        times[head] == 1 and (head in listed or bool(_MAY_BE_UNLISTED.match(record)))
+        for head, record in zip(heads, found)
+    ]
     return {
         listed[head]: record
         for head, record, real, next_is_real in zip(heads, found, is_real, [*is_real[1:], True])
-        if real and next_is_real and record.count("\n   JobState=") == 1
+        if real and next_is_real and head in listed and record.count("\n   JobState=") == 1
     }
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Callable
 
-from grescheck.errors import Cause, NoEvidence, UsageError
+from grescheck.errors import Cause, NoEvidence, NotApplicable, UsageError
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster
 from grescheck.model.job import Job
@@ -25,9 +25,9 @@ from grescheck.slurm.records import Records, first_line, read_again, read_record
 from grescheck.target.base import Target
 from grescheck.workflows.accounted_jobs import judge_accounted
 from grescheck.workflows.audited_nodes import NodeVerdicts, judge_nodes
-from grescheck.workflows.recorded_jobs import Verdicts, judge_record
+from grescheck.workflows.recorded_jobs import NOT_CONS_TRES, LikeJobs, Verdicts, judge_record
 
-HOLDS_ITS_NODES = (JobState.RUNNING, JobState.SUSPENDED, JobState.STOPPED, JobState.CONFIGURING)
+_HAS_STARTED = (JobState.RUNNING, JobState.SUSPENDED, JobState.STOPPED)
 
 
 @dataclass
@@ -77,6 +77,8 @@ def audit(target: Target, since: int | None) -> Audit:
     cluster, connection = target.scope.cluster, target.connection
     if since is not None and not cluster.settings.accounting:
         raise UsageError("--since reads the accounting database, and this cluster has none")
+    if not cluster.settings.schedules_gpus:
+        raise NotApplicable(NOT_CONS_TRES)
     partitions, names = _chosen(cluster, target.options.submit)
 
     def is_chosen(partition: str, nodes: Iterable[str]) -> bool:
@@ -91,9 +93,10 @@ def audit(target: Target, since: int | None) -> Audit:
         why for each, why in records.unreadable.items() if is_whole or not names.isdisjoint(each.nodes)
     ]
     found.changing = sum(not names.isdisjoint(each.nodes) for each in records.missed)
+    judge = LikeJobs(cluster, started).judge
     for record in (each for each in records.jobs if is_chosen(each.allocation.partition, each.allocation.node_list)):
-        if record.allocation.state in HOLDS_ITS_NODES:
-            _add(found, found.running, record, functools.partial(judge_record, record, cluster, started))
+        if record.allocation.state in _HAS_STARTED:
+            _add(found, found.running, record, functools.partial(judge, record))
         else:
             found.changing += 1
     try:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Callable
 
 from grescheck.defects.circumstances import as_known
 from grescheck.jobs.bookkeeping import described, examine, is_among
 from grescheck.model.job import Job
+from grescheck.model.request import Request
 from grescheck.model.snapshot import Snapshot
 from grescheck.rules.judge import Violation, judge
 from grescheck.rules.needs import Need
+from grescheck.rules.readings import job_with
 from grescheck.workflows.recorded_jobs import Verdicts, rules_on_records
 
 KEPT_CHANGING = "the node's jobs changed between any two readings"
@@ -93,6 +95,12 @@ def _verdicts(snapshot: Snapshot, name: str, unreadable: Collection[str]) -> Nod
 
 
 def _with_its_defect(violation: Violation, job_of: Callable[[int], Job | None]) -> Violation:
-    """Any of the node's jobs may have brought it about."""
-    jobs = filter(None, map(job_of, violation.claim.about["jobs"]))
+    """Any of the node's jobs may have brought it about, or one that has given the node up."""
+    snapshot = violation.subject
+    assert isinstance(snapshot, Snapshot)
+    resized = {each.partition: each for each in snapshot.resized if snapshot.cluster.partition(each.partition)}
+    gone = (
+        job_with(Request(), replace(each, nodes=(), former_nodes=()), snapshot.cluster) for each in resized.values()
+    )
+    jobs = itertools.chain(filter(None, map(job_of, violation.claim.about["jobs"])), gone)
     return next(filter(None, (as_known(violation, job) for job in jobs)), violation)

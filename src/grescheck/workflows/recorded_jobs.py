@@ -6,9 +6,12 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from grescheck.defects.circumstances import as_known
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster
+from grescheck.model.evidence import Allocation
 from grescheck.model.job import Job
 from grescheck.model.recorded import Recorded
 from grescheck.rules.claims import Code
@@ -17,6 +20,7 @@ from grescheck.rules.needs import Need
 from grescheck.rules.readings import Reading, readings
 from grescheck.rules.registry import Rule
 
+NOT_CONS_TRES = "the rules are those of select/cons_tres, which the cluster does not use"
 UNKNOWN_PLACE = "its partition or one of its nodes is not among those that we read"
 NEWER_LIMIT = "the job is outside today's limit or partition, which may be newer than the job"
 LOST_HARDWARE = "its node is out of service, and may have lost hardware since the job started"
@@ -46,6 +50,8 @@ def not_judged_at_all(judges: type, reason: str) -> Verdicts:
 
 def judge_record(record: Recorded, cluster: Cluster, controller_started: int) -> Verdicts:
     """For a job that has nodes, or had."""
+    if not cluster.settings.schedules_gpus:
+        return not_judged_at_all(Job, NOT_CONS_TRES)
     allocation = record.allocation
     partition = cluster.partition(allocation.partition.partition(",")[0])
     if not partition or any(
@@ -57,21 +63,57 @@ def judge_record(record: Recorded, cluster: Cluster, controller_started: int) ->
         tried.append(_on_one_reading(reading))
         if not tried[-1].violations:
             return tried[-1]
-    is_older = not allocation.started.isdecimal() or int(allocation.started) <= controller_started
+    is_older = _is_older(allocation, controller_started)
     return min((_settled(each, is_older, record.asked.was_resized) for each in tried), key=lambda each: each[0])[1]
+
+
+class LikeJobs:
+    """Judges once the jobs that differ only in their ids and times, and in which of several like nodes they have."""
+
+    def __init__(self, cluster: Cluster, controller_started: int) -> None:
+        self._cluster, self._started = cluster, controller_started
+        kinds: dict[object, int] = {}
+        partitions = [hostlist.members(each.nodes) for each in cluster.partitions]
+        self._kinds = {
+            node.name: kinds.setdefault(
+                (structs.replace(node.hardware, name=""), node.in_service, *(node.name in each for each in partitions)),
+                len(kinds),
+            )
+            for node in cluster.nodes
+        }
+        self._sound: dict[object, Verdicts] = {}
+
+    def judge(self, record: Recorded) -> Verdicts:
+        job, request = record.allocation, record.asked.request
+        held = [(self._kinds.get(each.name), each.memory, each.gres, each.cpu_ids) for each in job.nodes]
+        names = [each.name for each in job.nodes] if request.nodelist or request.exclude else []
+        is_older = _is_older(job, self._started)
+        totals = (*job.tres.items(), None, *job.requested_tres.items(), job.node_count, job.cpu_count)
+        key = (record.asked, job.partition, is_older, *totals, *held, *names)
+        if key not in self._sound:
+            if (verdicts := judge_record(record, self._cluster, self._started)).violations:
+                return verdicts
+            self._sound[key] = Verdicts(verdicts.kept, not_judged=verdicts.not_judged)
+        return self._sound[key]
+
+
+def _is_older(job: Allocation, controller_started: int) -> bool:
+    return not job.started.isdecimal() or int(job.started) <= controller_started
 
 
 def _on_one_reading(reading: Reading) -> Verdicts:
     job, found = reading.job, Verdicts(job=reading.job)
+    [part], [as_shown] = job.parts, reading.as_shown.parts
     for rule in rules_on_records(Job):
-        lacking = next((need for need in rule.needs if need in reading.lacks), None) if reading.lacks else None
-        if lacking:
-            if any(True for _ in rule.claims(reading.as_shown)):
-                found.not_judged[rule.id] = lacking.value
-        elif claims := list(rule.claims(job)):
-            broken = [Violation(rule, claim, job, part) for part, claim in claims if not claim.held]
-            found.violations += broken
-            found.kept += [] if broken else [rule.id]
+        assert rule.of_a_part
+        if reading.lacks and not reading.lacks.isdisjoint(rule.needs):
+            if next(rule.of_a_part(as_shown), None):
+                found.not_judged[rule.id] = next(need for need in rule.needs if need in reading.lacks).value
+        elif claims := list(rule.of_a_part(part)):
+            if broken := [Violation(rule, claim, job, part) for claim in claims if not claim.held]:
+                found.violations += broken
+            else:
+                found.kept.append(rule.id)
     return found
 
 
