@@ -22,6 +22,7 @@ class BrokenSite:
     script: str = ""  # the key under [scripts]; the file has the site's name
     nodes: dict = field(default_factory=dict)  # what differs, by node
     tables: dict = field(default_factory=dict)  # what differs, by table
+    needs_a_history: bool = False  # the first release could not catch it
 
     def write(self, folder):
         """Returns the layout, and the site file that says what it should have been."""
@@ -43,6 +44,14 @@ class BrokenSite:
 
 
 BROKEN_SITES = [
+    BrokenSite(
+        "all_gpus_after_a_requeue",
+        "A TaskProlog shows every GPU to a job that was requeued.",
+        "test_a_requeued_job and site",
+        "n1",
+        "task_prolog",
+        needs_a_history=True,
+    ),
     BrokenSite(
         "cpus_per_gpu_capped",
         "job_submit.lua caps --cpus-per-gpu at 2, for batch jobs only.",
@@ -112,6 +121,14 @@ BROKEN_SITES = [
         "n2",
         tables={"sandbox": {"plain_device_files": "n2"}},
     ),
+    BrokenSite(
+        "no_gpus_after_a_restart",
+        "A TaskProlog hides the GPUs from a job's new steps once slurmd has restarted.",
+        "test_jobs_outlast_a_reload and site-restart",
+        "n1",
+        "task_prolog",
+        needs_a_history=True,
+    ),
     BrokenSite("node_drained", "n2 is drained.", "sweep", "n2", nodes={"n2": {"state": "drain", "reason": "fan"}}),
     BrokenSite(
         "node_memory_short", "n2 has 1M less memory than its twin.", "sweep", "n2", nodes={"n2": {"memory": "15999M"}}
@@ -148,6 +165,14 @@ BROKEN_SITES = [
     ),
     BrokenSite(
         "type_swapped", "job_submit.lua sends --gres requests for v100 to a100.", "gres_typed", "v100", "job_submit"
+    ),
+    BrokenSite(
+        "update_keeps_the_gpus",
+        "job_submit.lua accepts an update of a job's GRES, and drops it.",
+        "test_an_updated_job and more_gpus",
+        "n1",
+        "job_submit",
+        needs_a_history=True,
     ),
     BrokenSite(
         "wrong_gpu_type",

@@ -21,7 +21,7 @@ from grescheck.sandbox.layouts import load_layout
 
 FILE = ROOT / "fixtures/defects.jsonl"
 # The others need an upgrade or several jobs, and have tests of their own.
-OF_JOBS = [defect for defect in known_defects() if not defect.reproducer.startswith(("grescheck upgrade", "sh -c"))]
+OF_JOBS = [defect for defect in known_defects() if not defect.reproducer.startswith(("grescheck ", "sh -c"))]
 
 
 class Captured(msgspec.Struct, omit_defaults=True):

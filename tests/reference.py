@@ -9,11 +9,12 @@ import re
 from grescheck import checks
 from grescheck.jobs.scenario import Bench, Handle
 from grescheck.jobs.sweep import Sweep, SweptNode, sweep_node
-from grescheck.model import cluster, evidence, gpu, gres, job, node, occupancy, policy, scope, site
+from grescheck.model import cluster, evidence, gpu, gres, job, node, occupancy, operations, policy, scope, site
 from grescheck.plugin import hooks
 from grescheck.plugin.declarations import MARKERS
+from grescheck.sandbox.features import FEATURES
 
-FIXTURES = ("job", "bench", "scope", "cluster", "site", "sweep", "swept_gpus")
+FIXTURES = ("job", "bench", "stage", "scope", "cluster", "site", "sweep", "swept_gpus")
 # What the fixtures lead to. The classes that grescheck.checks exports are added to these.
 REACHED = (
     *(job.Job, job.Part, evidence.Allocation, evidence.NodeGrant, evidence.Task, evidence.Step, gres.Gres),
@@ -84,8 +85,12 @@ def sections():
     yield "The sweep", "From `grescheck.jobs.sweep`.", [(call("sweep_node", sweep_node), summary(sweep_node))]
     needs = [(f"`{name}`", each.otherwise) for name, each in exported.items() if isinstance(each, checks.Need)]
     yield "Needs", "For `@needs`. Where one is not met, the check is not applicable, with this reason.", needs
-    outcomes = [(f"`{name}`", OUTCOMES[each]) for name, each in exported.items() if isinstance(each, str)]
+    outcomes = [(f"`{name}`", OUTCOMES[each]) for name, each in exported.items() if name in ("REFUSAL", "EITHER")]
     yield "Expectations", "For `@expects`.", outcomes
+    stages = [("`SITE`", "the run's own cluster or layout"), *((f"`{name}`", what) for name, what in FEATURES.items())]
+    yield "Stages", "For `@history`. Features are joined by `+`.", stages
+    kinds = [(f"`{each.__name__}({', '.join(each.__struct_fields__)})`", summary(each)) for each in operations.KINDS]
+    yield "Operations", "From `grescheck.operations`.", kinds
     yield "Fixtures", "A check's parameters.", [(f"`{name}`", summary(getattr(hooks, name))) for name in FIXTURES]
     yield "Markers", "For `-m`.", [(f"`{name}`", meaning) for name, meaning in MARKERS.items()]
     for kind in (*filter(inspect.isclass, exported.values()), *REACHED):

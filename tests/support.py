@@ -101,6 +101,9 @@ def started(command, *arguments, cwd, prefix=(), env=None, release=DEFAULT_RELEA
     if release and command in ("run", "explore", "check", "sandbox", "inventory"):
         words.insert(0, f"--slurm={release}")
     variables = {**os.environ, "XDG_STATE_HOME": str(cwd / "state"), **(env or {})}
+    if "history" not in words:  # as in `-m history`
+        path = os.pathsep.join(filter(None, [str(ROOT / "tests/plugins"), variables.get("PYTHONPATH")]))
+        variables.update(PYTEST_PLUGINS="without_histories", PYTHONPATH=path)
     return subprocess.Popen(
         [*prefix, *GRESCHECK, command, *words],
         cwd=cwd,

@@ -23,11 +23,13 @@ from grescheck.plugin.declarations import (
     cases,
     covers,
     expects,
+    history,
     needs,
     require_judged,
     scenario,
     spec,
 )
+from grescheck.sandbox.features import SITE
 
 __all__ = [
     "ACCOUNTING",
@@ -39,6 +41,7 @@ __all__ = [
     "REFUSAL",
     "SANDBOX",
     "SHARED_NODES",
+    "SITE",
     "WHOLE_CLUSTER",
     "Ending",
     "Feature",
@@ -57,6 +60,7 @@ __all__ = [
     "covers",
     "expects",
     "heterogeneous",
+    "history",
     "needs",
     "require_judged",
     "scenario",

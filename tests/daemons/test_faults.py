@@ -10,9 +10,10 @@ from grescheck.results.compare import Kind, compare
 @pytest.mark.parametrize("broken", BROKEN_SITES, ids=lambda site: site.name)
 def test_a_broken_site_fails(tmp_path, broken):
     layout, site = broken.write(tmp_path)
-    done = grescheck("run", "--layout", layout, "--site", site, "-k", broken.caught_by, cwd=tmp_path).expect(1)
+    selection = ("-k", broken.caught_by, *(("-m", "history") if broken.needs_a_history else ()))
+    done = grescheck("run", "--layout", layout, "--site", site, *selection, cwd=tmp_path).expect(1)
     assert broken.culprit in done.output.partition("= grescheck =")[2].partition("short test summary")[0]
-    changes = compare(released_record(broken.name, tmp_path), done.run).changes
+    changes = [] if broken.needs_a_history else compare(released_record(broken.name, tmp_path), done.run).changes
     # The release took the second component's wrong memory for a known defect.
     changed = {(each.old, each.new) for each in changes if each.kind is not Kind.UNCHANGED}
     assert changed == ({("known", "fail")} if broken.name == "second_component_capped" else set())

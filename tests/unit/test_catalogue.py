@@ -120,7 +120,7 @@ def catalogue():
         for _, function, markers in group:
             ids = [each.id.partition("-") for each in parameters(markers, "job")]
             launchers = dict.fromkeys([launcher for launcher, _, _ in ids] or parameters(markers, "bench"))
-            cases = dict.fromkeys(case for _, _, case in ids)
+            cases = dict.fromkeys(case for _, _, case in ids) or parameters(markers, "stage")
             rows.append([f"`{function.__name__}`", inspect.getdoc(function), ", ".join(launchers), ", ".join(cases)])
         title = module.__name__.removeprefix("suite_")
         text += (

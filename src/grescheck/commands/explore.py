@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 from grescheck import output
-from grescheck.errors import Cause, ExitCode, NoEvidence, exit_code_after_saving
+from grescheck.commands import explore_histories
+from grescheck.errors import Cause, ExitCode, NoEvidence, UsageError, exit_code_after_saving
 from grescheck.explore.bugreport import bug_report
 from grescheck.explore.generation import generate
 from grescheck.explore.occupancies import beside_generated_holders
@@ -33,6 +34,10 @@ _FILES = ("failures.txt", "new-[0-9]*-*.*.md", "known-[0-9]*-*.*.md")
 
 def main(options: argparse.Namespace) -> int:
     seed = secrets.randbelow(10**9) if options.seed is None else options.seed
+    if options.histories:
+        return explore_histories.main(options, seed)
+    if options.max_operations or options.replay:
+        raise UsageError("--max-operations and --replay go with --histories")
     with target_from(options) as target, folder.claimed(options.out, Path.cwd(), _FILES) as out:
         print(f"grescheck: exploring {target.label} with --seed {seed}", flush=True)
         if out.notice:

@@ -12,6 +12,7 @@ import sys
 import tempfile
 
 from grescheck.errors import NotApplicable, UsageError
+from grescheck.sandbox.remote import offer_sandboxctl
 from grescheck.target.options import options_from
 from grescheck.target.sandbox import SandboxTarget
 
@@ -21,6 +22,7 @@ def main(options: argparse.Namespace) -> int:
     with contextlib.closing(SandboxTarget(options_from(options))) as target:
         target.connect()
         client = target.client
+        offer_sandboxctl(target.first_copy)
         if not shutil.which(command[0], path=client.environment["PATH"]):
             raise UsageError(f"{command[0]}: no such command")
         for note in target.notes:

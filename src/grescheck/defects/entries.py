@@ -10,9 +10,11 @@ from msgspec import Struct
 
 from grescheck.defects.facts import OF_A_JOB, OF_AN_UPGRADE, Facts, facts_of, job_of
 from grescheck.defects.formulas import facts_in, require_known_facts, value_of
+from grescheck.defects.history_facts import OF_A_HISTORY
 from grescheck.errors import UsageError
 from grescheck.model import tomlform
 from grescheck.model.forms import Name
+from grescheck.model.operations import Operation
 from grescheck.model.release import Release
 from grescheck.model.states import Launcher
 from grescheck.model.upgrade import Upgrade
@@ -21,7 +23,7 @@ from grescheck.rules.judge import Violation
 from grescheck.rules.registry import RULES
 
 FORMAT = 2
-_SLURM_SAYS_WHY = (Code.RUNS, Code.IS_DECIDED, Code.STEP_STARTS)
+_SLURM_SAYS_WHY = (Code.RUNS, Code.IS_DECIDED, Code.STEP_STARTS, Code.IS_ACCEPTED, Code.NEW_STEP_STARTS)
 
 
 class Symptom(Struct, frozen=True, kw_only=True):
@@ -61,6 +63,7 @@ class Defect(Struct, frozen=True, kw_only=True):
     layout: str = "mixed"
     reproducer: str
     other_reproducers: tuple[str, ...] = ()  # as `LAYOUT: COMMAND`, for other symptoms or releases
+    history: tuple[Operation, ...] = ()  # if it needs one. Its formulas then name the facts of a history
     workaround: str
 
     @property
@@ -77,7 +80,8 @@ class Defect(Struct, frozen=True, kw_only=True):
 
     def symptom_of(self, violation: Violation) -> Symptom | None:
         candidates = [each for each in self.symptoms if each.rule == violation.rule.id]
-        facts = facts_of(violation) if candidates and self.is_in(violation.subject.cluster.release) else None
+        is_in_range = candidates and self.is_in(violation.subject.cluster.release)
+        facts = facts_of(violation, bool(self.history)) if is_in_range else None
         if facts is None or ((job := job_of(violation)) and job.launcher not in self.launchers):
             return None
         if not all(value_of(condition, facts) for condition in self.when):
@@ -119,7 +123,8 @@ def _validate(defect: Defect) -> None:
     for symptom in defect.symptoms:
         if symptom.rule not in RULES:
             raise ValueError(f"there is no rule {symptom.rule!r}; {tomlform.suggestion(symptom.rule, RULES)}")
-        known = OF_AN_UPGRADE if RULES[symptom.rule].judges is Upgrade else OF_A_JOB
+        known: Iterable[str] = OF_AN_UPGRADE if RULES[symptom.rule].judges is Upgrade else OF_A_JOB
+        known = OF_A_HISTORY if defect.history else known
         for formula in filter(None, (*defect.when, symptom.when, symptom.actual, symptom.least, symptom.most)):
             require_known_facts(formula, known)
         _require_exact(symptom)

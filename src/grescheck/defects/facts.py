@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 from grescheck.defects.case import Case, NodeFault
 from grescheck.defects.hazards import hazard
+from grescheck.defects.history_facts import OF_A_HISTORY, Occasion
 from grescheck.defects.node_facts import OF_A_NODE
 from grescheck.model.gres import GPU, count_of
 from grescheck.model.job import Job
@@ -278,11 +279,13 @@ OF_AN_UPGRADE: dict[str, Callable[[Upgrade], object]] = {
 class Facts:
     """Works a fact out only when a formula gets to it."""
 
-    def __init__(self, about: Case | Upgrade) -> None:
+    def __init__(self, about: Case | Upgrade | Occasion) -> None:
         self._about = about
 
     def __getitem__(self, name: str) -> Any:
         about = self._about
+        if isinstance(about, Occasion):
+            return OF_A_HISTORY[name](about)
         return OF_A_JOB[name](about) if isinstance(about, Case) else OF_AN_UPGRADE[name](about)
 
     def on_each_node(self) -> list[Facts]:
@@ -294,7 +297,10 @@ def job_of(violation: Violation) -> Job | None:
     return violation.subject if isinstance(violation.subject, Job) else violation.job
 
 
-def facts_of(violation: Violation) -> Facts | None:
+def facts_of(violation: Violation, of_a_history: bool = False) -> Facts | None:
+    if of_a_history:
+        job_id = violation.subject.allocation.job_id if isinstance(violation.subject, Job) else 0
+        return Facts(Occasion(violation.event, violation.claim, job_id)) if violation.event else None
     if job := job_of(violation):
         on_the_node = (part for part in job.parts if violation.claim.node in part.allocation.node_list)
         part = violation.part or next(on_the_node, None) or next(iter(job.parts), None)

@@ -90,6 +90,27 @@ class Pool:
 
         return self._submit(action, alone)
 
+    def on_its_own_cluster(self, action: Callable[[Work], object], is_slow: bool) -> Future[Work]:
+        """For work that starts a sandbox's copy for itself. Slow work goes first."""
+
+        def perform() -> Work:
+            work = Work()
+            try:
+                action(work)
+            except BaseException as error:  # the check that awaits this work raises it
+                work.error = error
+            return work
+
+        self._futures.append(future := self._dispatcher.add(perform, is_slow))
+        return future
+
+    def ticket_for(self, submission: Submission) -> Ticket:
+        """For a job that a history sends itself. It passes the same guards as any other."""
+        ticket = self._ticket(submission)
+        self._job_table.take(records_of(submission), lambda: False)
+        self.jobs_sent += 1
+        return ticket
+
     def gathering(self) -> contextlib.AbstractContextManager[object]:
         """No work starts within this block, so that the first to start is chosen from all of it."""
         return self._dispatcher.gathering()
@@ -220,7 +241,7 @@ class Pool:
         self._patience.require_a_chance(submission, now)
         return self._tracker(connection, alone, submission)
 
-    def _tracker(self, connection: Connection, alone: bool, submission: Submission) -> Tracker:
+    def _ticket(self, submission: Submission) -> Ticket:
         self._safety.require_harmless(submission)
         target, name, minutes = self.target, self.run_lock.next_name(), minutes_of(submission, self.scope)
         ticket = Ticket(name, self.scope.cluster.name, minutes, target.step_patience, self.run_lock.folder)
@@ -232,6 +253,10 @@ class Pool:
             ticket = replace(ticket, nice=BEHIND_OUR_OTHER_JOBS)
         if submission.is_script and not target.is_shared:
             ticket = replace(ticket, sets_time_limit=False)
+        return ticket
+
+    def _tracker(self, connection: Connection, alone: bool, submission: Submission) -> Tracker:
+        target, ticket = self.target, self._ticket(submission)
         partitions = [self.scope.cluster.partition(each.partition) for each in submission.requests]
         steps = len(submission.components) + len(submission.steps)
         setup = JobSetup(

@@ -16,6 +16,8 @@ class Work:
     jobs: list[Job] = field(default_factory=list)
     set_aside: list[Job] = field(default_factory=list)  # refused where even a plain job is, which proves nothing
     violations: list[Violation] = field(default_factory=list)  # of the snapshot rules
+    is_judged: bool = False  # whether those also hold the violations of its jobs
+    script: str = ""  # that replays a history's failure
     error: BaseException | None = None
     logs: dict[str, str] = field(default_factory=dict)  # files for the results folder, by name
     gpus_proven: list[int] = field(default_factory=list)  # by index, on the node that it swept

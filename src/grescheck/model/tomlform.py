@@ -69,7 +69,8 @@ def _tidy(value: Any, expected: inspect.Type, path: str) -> Any:
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from error
     if isinstance(expected, inspect.UnionType):
-        return _tidy(value, expected.types[0], path)
+        is_tagged = getattr(expected.types[0], "tag", None)  # msgspec chooses among those
+        return value if is_tagged else _tidy(value, expected.types[0], path)
     if isinstance(expected, inspect.VarTupleType) and isinstance(value, list):
         return [_tidy(item, expected.item_type, f"{path}[{index}]") for index, item in enumerate(value)]
     if isinstance(expected, inspect.StructType) and isinstance(value, dict):

@@ -63,7 +63,7 @@ class Console:
     def plan(self, plans: dict[pytest.Item, Plan], target: Target) -> None:
         rows: dict[str, tuple[int, int]] = {}  # jobs and GPU-minutes
         for item, plan in plans.items():
-            if plan.submission or plan.action:
+            if plan.submission or plan.action or plan.history:
                 name = str(plan.submission or f"{item.name}: up to {counted(plan.own_jobs, 'job')}")
                 minutes = minutes_of(plan.submission, target.scope) if plan.submission else JOB_MINUTES
                 rows[name] = (plan.own_jobs or 1, most_gpus(plan, target.scope) * minutes)

@@ -17,8 +17,10 @@ from grescheck.model.states import Launcher
 from grescheck.model.submission import LAUNCHERS, SLURMRESTD, Submission
 from grescheck.rules.claims import BrokenClaims, Claim
 from grescheck.rules.registry import RULES
+from grescheck.sandbox.features import SITE, layout_with
 
 Check = TypeVar("Check", bound=Callable[..., None])
+Returning = TypeVar("Returning", bound=Callable[..., object])
 Case = Union[Request, Submission, Callable[[Scope], Union[Request, Submission]]]
 
 MARKERS = {
@@ -27,6 +29,7 @@ MARKERS = {
     "needs(*needs)": "what the cluster must have for the check to apply",
     "expects(outcome)": "REFUSAL or EITHER, where the job is not simply meant to run",
     "scenario(jobs)": "the check runs its own jobs, on a cluster to itself",
+    "history": "a list of operations, such as a requeue or a restart, with the rules after each",
     "smoke": "a few small jobs that show whether anything works",
     "sweep": "every GPU of every node",
     "typical_requests": "its cases are the requests in the site file",
@@ -100,6 +103,19 @@ def scenario(*, jobs: int, launchers: Sequence[str] = LAUNCHERS) -> Callable[[Ch
 
     def decorate(check: Check) -> Check:
         for mark in (pytest.mark.scenario(jobs), pytest.mark.parametrize("bench", names, indirect=True)):
+            mark(check)
+        return check
+
+    return decorate
+
+
+def history(*stages: str) -> Callable[[Returning], Returning]:
+    """Makes a check that returns a list of operations, for each `stage`: SITE, or features as in "typed+shards"."""
+    for stage in (stage for stage in stages if stage != SITE):
+        layout_with(stage)  # raises for a misspelt feature
+
+    def decorate(check: Returning) -> Returning:
+        for mark in (pytest.mark.history, pytest.mark.parametrize("stage", stages or [SITE], indirect=True)):
             mark(check)
         return check
 

@@ -209,6 +209,12 @@ def bench() -> None:
 
 
 @pytest.fixture
+def stage() -> None:
+    """The `Scope` of the cluster on which a history is to run."""
+    # Planning passes the real one, since the check's body runs there.
+
+
+@pytest.fixture
 def scope(pytestconfig: pytest.Config) -> Scope:
     """The `Scope`: the partition and nodes that the run may use."""
     return pytestconfig.stash[_SESSION].target.scope

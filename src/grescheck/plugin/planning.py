@@ -19,6 +19,7 @@ from grescheck.model.scope import Scope
 from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission, as_submission
 from grescheck.model.units import parse_indexes
+from grescheck.plugin import histories
 from grescheck.plugin.declarations import CONS_TRES, EITHER, REFUSAL, RUN, WHOLE_CLUSTER, LaunchedCase
 from grescheck.rules.admission import COMPONENTS_MAY_NEVER_START, Decision, admit
 from grescheck.rules.claims import BrokenClaims, Code, claim
@@ -32,6 +33,7 @@ class Plan:
     action: Callable[..., object] | None = None  # a check's whole body, which runs in the pool
     launcher: Launcher = Launcher.SRUN
     own_jobs: int = 0  # the most that a scenario sends
+    history: histories.PlannedHistory | None = None
     obstacle: BaseException | None = None
 
 
@@ -105,13 +107,23 @@ def declared_scope(site: Cluster, scope: Scope) -> Scope | None:
 
 def _plan(item: pytest.Item, scope: Scope, sweep: Sweep) -> Plan:
     given = parameters(item)
-    if "job" in given or "bench" in given:
+    if "stage" in given:
+        scope = histories.scope_of(given["stage"], scope)
+    if {"job", "bench", "stage"} & given.keys():
         CONS_TRES.require(scope)
         scope.widest  # noqa: B018  (raises where there are no GPUs)
     for need in (need for marker in item.iter_markers("needs") for need in marker.args):
         need.require(scope)
     if "job" in given:
         return Plan(_submission(given["job"], scope, expected_outcome(item)))
+    if "stage" in given:
+        history = histories.planned(
+            given["stage"],
+            _body(item, scope, sweep)(stage=scope),
+            scope,
+            lambda job: _submission(LaunchedCase(job.launcher, job), scope, RUN),
+        )
+        return Plan(history=history, own_jobs=history.job_count)
     if "bench" in given:
         WHOLE_CLUSTER.require(scope)
         _require_launcher(given["bench"], scope)

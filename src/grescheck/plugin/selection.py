@@ -72,7 +72,7 @@ def in_turn(items: list[pytest.Item], rank: Callable[[str], float]) -> list[pyte
 
 def only_sweeps(items: list[pytest.Item]) -> bool:
     """Whether no other check sends a job."""
-    return not any({"job", "bench"} & parameters(item).keys() for item in items)
+    return not any({"job", "bench", "stage"} & parameters(item).keys() for item in items)
 
 
 def _shipped(session: pytest.Session, file: str) -> list[pytest.Item]:

@@ -14,10 +14,11 @@ import pytest
 
 from grescheck import output
 from grescheck.errors import ExitCode, GrescheckError
+from grescheck.histories.stages import Stages
 from grescheck.jobs.aftermath import Aftermath
 from grescheck.jobs.pool import Pool
 from grescheck.jobs.work import Work
-from grescheck.plugin import planning, selection, site_checks
+from grescheck.plugin import histories, planning, selection, site_checks
 from grescheck.plugin.assertions import has_nothing_to_assert_on, passes_without
 from grescheck.plugin.console import Console, wait_showing
 from grescheck.plugin.recorder import Recorder
@@ -28,6 +29,7 @@ from grescheck.results.record import Result, Verdict
 from grescheck.results.verdicts import Assessor
 from grescheck.signals import uninterrupted
 from grescheck.target.base import Target
+from grescheck.target.sandbox import SandboxTarget
 from grescheck.workflows.hurry import Hurry
 from grescheck.workflows.sweep_jobs import Sweep
 
@@ -186,10 +188,16 @@ class Session:
 
     def _round(self, session: pytest.Session, plans: dict[pytest.Item, planning.Plan], aftermath: Aftermath) -> None:
         pool, is_interrupted = Pool(self.target), False
+        stages = Stages(self.target) if isinstance(self.target, SandboxTarget) else None
         try:
             order = sorted(plans.items(), key=lambda entry: pool.must_wait_for_others(entry[1].submission))
             with pool.gathering():
-                awaited = {item: _send(pool, plan) for item, plan in order}
+                awaited = {
+                    item: histories.send(plan.history, pool, stages, self.assessor.strict)
+                    if plan.history
+                    else _send(pool, plan)
+                    for item, plan in order
+                }
             assert self.recorder
             self.recorder.save_first_report()
             for item, following in zip(session.items, [*session.items[1:], None]):
@@ -200,7 +208,7 @@ class Session:
                     if future
                     else Work(error=plans[item].obstacle)
                 )
-                self._in_pool = plans[item].action is not None
+                self._in_pool = bool(plans[item].action or plans[item].history)
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
                 if session.shouldfail or session.shouldstop:
                     raise (
@@ -212,7 +220,8 @@ class Session:
             is_interrupted = True
             raise
         finally:
-            self._close(pool, None if is_interrupted else aftermath)
+            with contextlib.closing(stages) if stages else contextlib.nullcontext():
+                self._close(pool, None if is_interrupted else aftermath)
 
     def _close(self, pool: Pool, aftermath: Aftermath | None) -> None:
         assert self.recorder

@@ -88,6 +88,7 @@ class Result(Struct, frozen=True, omit_defaults=True, kw_only=True):
     cause: str = ""  # why it is inconclusive, for programs; `other_jobs` also goes with "not applicable"
     findings: tuple[Finding, ...] = ()
     jobs: tuple[JobRecord, ...] = ()
+    script: str = ""  # for a history that broke a promise: the shortest that we found, for a shell
     is_our_error: bool = False
     flaky: tuple[Verdict, ...] = ()  # every verdict of a repeated check, where they differ
 

@@ -101,6 +101,8 @@ def describe(result: Result) -> str:
         lines += finding_lines(finding)
     if len(result.findings) > len(shown):
         lines.append(f"... and {len(result.findings) - len(shown)} more, in run.json")
+    if result.script:
+        return printable("\n".join([*lines, "reproduce:", result.script]))
     for job in result.jobs:
         lines += [f"request:   {job.request}", textwrap.indent(job.raw, "  | "), *reproducer_lines(job)]
     return printable("\n".join(filter(None, lines)))
@@ -209,7 +211,7 @@ def summary(run: Run) -> list[str]:
         lines.append(f"fail: {len(cause.results)} x {cause.name}{where}: {cause.promise}")
         for result in (result for result in cause.results[:1] if result.findings):
             finding = min(result.findings, key=lambda finding: bool(finding.excused_by))
-            request = "".join(f"{job.request}: " for job in result.jobs[-1:])
+            request = "".join(f"{job.request}: " for job in result.jobs[-1:] if not result.script)
             lines.append(f"  {request}expected {finding.expected}; got {finding.actual}"[:400])
     lines += [
         f"flaky: {short_id(each.id)}: {', '.join(v.value for v in each.flaky)}" for each in run.results if each.flaky

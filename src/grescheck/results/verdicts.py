@@ -45,7 +45,10 @@ class Assessor:
     def _as_it_seems(self, blank: Result, work: Work) -> Result:
         jobs, error = work.jobs, work.error
         try:
-            violations = [*(each for job in jobs for each in judge(job).violations), *work.violations]
+            violations = [
+                *(each for job in jobs if not work.is_judged for each in judge(job).violations),
+                *work.violations,
+            ]
             findings = [self._finding(blank.id, violation) for violation in violations]
         except NoEvidence as unjudged:
             violations, findings, error, jobs = [], [], unjudged, []
@@ -73,7 +76,14 @@ class Assessor:
             silent = dict.fromkeys(rule.id for job in jobs for rule in judge(job).unjudged)
             reason = f"not judged by {', '.join(silent)}, since we do not model {' '.join(unmodelled)}"
         records = tuple(self._record(job, with_raw=verdict is not Verdict.PASS) for job in jobs)
-        return replace(blank, verdict=verdict, reason=reason, findings=tuple(dict.fromkeys(findings)), jobs=records)
+        return replace(
+            blank,
+            verdict=verdict,
+            reason=reason,
+            findings=tuple(dict.fromkeys(findings)),
+            jobs=records,
+            script=work.script,
+        )
 
     def _finding(self, check_id: str, violation: Violation) -> Finding:
         rule = violation.rule

@@ -72,6 +72,8 @@ def _booked_gres(node: Node, name: str, snapshot: Snapshot) -> Claims:
         span = (count_of(least, name, kind), count_of(most, name, kind) if is_whole else None)
         subject = f"{name}:{kind}" if kind else name
         yield between(Code.BOOKED_GRES, *span, count_of(booked, name, kind), node.name, subject=subject, jobs=jobs)
+    if any(0 < len(item.shares) < node.gpu_count for item in booked):
+        return  # with GPUs of several types, Slurm lists the shares of each type's apart, and gives no indexes
     if all(item.indexes for item in (*booked, *most)):
         certain, found = _indexes(least, name), _indexes(booked, name)
         held = certain <= found and (found <= _indexes(most, name) or not is_whole)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from grescheck.model.history import Event
 from grescheck.model.job import Job, Part
 from grescheck.rules import (
     accounted,
@@ -14,6 +15,7 @@ from grescheck.rules import (
     devices,
     ended,
     enforcement,
+    history,
     memory,
     outcome,
     physical,
@@ -27,6 +29,7 @@ from grescheck.rules.claims import Claim
 from grescheck.rules.registry import RULES, Rule, Subject
 
 RULE_MODULES = (
+    history,
     outcome,
     counts,
     memory,
@@ -53,6 +56,7 @@ class Violation:
     subject: Subject
     part: Part | None
     job: Job | None = None  # for a snapshot's violation, the job of ours that brought it about
+    event: Event | None = None  # in a history, the operation that showed it
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, TypeVar, Union
 
 from grescheck.model.evidence import Outcome
+from grescheck.model.history import Event
 from grescheck.model.job import Job, Part
 from grescheck.model.recorded import Accounted
 from grescheck.model.snapshot import Snapshot
@@ -17,8 +18,8 @@ from grescheck.rules.needs import Need
 
 OWN_ASSERTION = "check"  # in place of a rule's id
 
-Subject = Union[Job, Snapshot, Upgrade, Accounted]
-S = TypeVar("S", Job, Snapshot, Upgrade, Accounted)
+Subject = Union[Job, Snapshot, Upgrade, Accounted, Event]
+S = TypeVar("S", Job, Snapshot, Upgrade, Accounted, Event)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,10 @@ from pathlib import Path
 from grescheck.errors import GrescheckError, NoEvidence, NotApplicable, UsageError
 from grescheck.model.hardware_keys import GENERIC
 from grescheck.model.made_up import MadeUpNode
+from grescheck.model.node import Node
 from grescheck.model.occupancy import Occupancy
+from grescheck.model.release import Release
+from grescheck.model.site import Site
 from grescheck.model.states import TextEnum
 from grescheck.polling import poll
 from grescheck.sandbox import accounting, detection, enforcement, files, holders, munge, node_view
@@ -30,6 +33,7 @@ from grescheck.slurm.client import Client, clean_environment
 from grescheck.slurm.queue import my_jobs
 
 _TIME_TO_END_JOBS = 10  # seconds
+_RECONFIGURE_RESTARTS = Release(23, 11)
 # A node whose registration was refused, as for a missing GPU, is drained and stays UNKNOWN.
 _YET_TO_REGISTER = re.compile(r"State=(UNKNOWN(?!\S*INVALID_REG)|\S*\*)")
 _ACCEPTS_ALL = "".join(f"function slurm_job_{hook}() return slurm.SUCCESS end\n" for hook in ("submit", "modify"))
@@ -47,6 +51,7 @@ class SandboxCluster:
         self._configuration, self._isolation = configuration, isolation
         self._written: set[str] = set()
         self._holders: list[int] = []
+        self._silent: set[str] = set()
         self.hardware = dict(configuration.hardware)  # by node, as its next slurmd will find it
         self.folder = configuration.folder
         self.client = Client(_environment(configuration), isolation.client_prefix)
@@ -93,21 +98,48 @@ class SandboxCluster:
 
     def reconfigure(self, texts: Mapping[str, str]) -> None:
         """Replaces these files, and runs `scontrol reconfigure`. For what that cannot change, write and restart."""
+        earlier = self._past_start_times(()) if self.installation.release >= _RECONFIGURE_RESTARTS else set()
         self.write(texts)
         control.reconfigure(self.client)
+        self._wait_for_new_slurmds(earlier, ())
+
+    def restart(self, daemon: Daemon, nodes: Sequence[str] = (), as_backup: bool = False) -> None:
+        """On the same state, so jobs run on. Returns once the nodes have registered."""
+        earlier = self._past_start_times(nodes) if daemon == Daemon.SLURMD else set()
+        self.stop(daemon, nodes)
+        self._start_controller("-D -R") if as_backup else self.start(daemon, nodes)
+        self._wait_for_new_slurmds(earlier, nodes)
+
+    def restart_with(self, texts: Mapping[str, str]) -> None:
+        """Stops all daemons, replaces these files, and starts them again on the same state."""
+        earlier = self._past_start_times(())
+        self.stop_all()
+        self.write(texts)
+        self.start_all()
+        self._wait_for_new_slurmds(earlier, ())
+
+    def silence(self, node: str, is_silent: bool) -> None:
+        """A silent node answers nothing, and is not waited for."""
+        self.send_signal(signal.SIGSTOP if is_silent else signal.SIGCONT, Daemon.SLURMD, [node])
+        self._silent.add(node) if is_silent else self._silent.discard(node)
         self.wait_for_nodes()
 
-    def restart(self, daemon: Daemon, nodes: Sequence[str] = ()) -> None:
-        """On the same state, so jobs run on. Returns once the nodes have registered."""
-        # The controller goes on showing a node as up. Only a later start time, in seconds, tells of the new slurmd.
-        earlier = self._start_times(nodes) if daemon == Daemon.SLURMD else set()
-        next_second = int(time.time()) + 1.05
-        self.stop(daemon, nodes)
-        time.sleep(max(0, next_second - time.time()) if earlier else 0)
-        self.start(daemon, nodes)
-        if earlier:
-            wait_for_start(lambda: earlier.isdisjoint(self._start_times(nodes)), "nodes", self.folder)
-        self.wait_for_nodes()
+    def controller_lives(self) -> bool:
+        try:
+            self.send_signal(signal.SIGCONT, Daemon.SLURMCTLD)
+        except (GrescheckError, OSError, ValueError):
+            return False
+        return True
+
+    def node(self, name: str) -> Node:
+        """As the layout has it."""
+        return self._configuration.layout.node(self._node_names([name])[0])
+
+    def gres_conf_of(self, node: Node) -> str:
+        """The lines for a node that differs from the layout's. Their device files are made."""
+        text = self._configuration.gres_lines(node)
+        files.make_devices(self._configuration, text)
+        return text
 
     def list_gres(self, node: str) -> str:
         """What `slurmd -G` prints on that node."""
@@ -152,12 +184,26 @@ class SandboxCluster:
 
     def reset(self) -> None:
         """Back to the layout: no reservations, changed files, or jobs but its holders. The database is not reset."""
+        self.shut_down()
+        self.start_afresh(self._configuration.layout)
+
+    def shut_down(self) -> None:
+        """Ends the jobs and the daemons, which save nothing."""
         self.require_restartable_nodes()
+        while self._silent:
+            self.send_signal(signal.SIGCONT, Daemon.SLURMD, [self._silent.pop()])
         with contextlib.suppress(NoEvidence):  # without a controller, each slurmd ends its jobs as it starts
-            if job_ids := [entry.job_id for entry in my_jobs(self.client)]:
+            if self.controller_lives() and (job_ids := [entry.job_id for entry in my_jobs(self.client)]):
                 control.cancel(self.client, job_ids)
                 poll(lambda: not my_jobs(self.client), _TIME_TO_END_JOBS)
-        self.stop_all()
+        self._isolation.stop_daemons([file for daemon in Daemon for file in self._pid_files(daemon, ())])
+
+    def start_afresh(self, layout: Site) -> None:
+        """After shut_down. The layout may be another one, with the same nodes' names and the same database."""
+        self._configuration = dataclasses.replace(self._configuration, layout=layout)
+        files.make_devices(self._configuration, self._configuration.gres_conf())
+        for credentials in self.folder.glob("nodes/*/cred_state*"):  # the job ids start again
+            credentials.unlink()
         shutil.rmtree(self.folder / "state")
         (self.folder / "state").mkdir()
         while self._written:
@@ -262,9 +308,21 @@ class SandboxCluster:
         major = enforcement.unused_major() if configuration.enforces else 0
         return node_view.showing(command, made_up, folder, major, configuration.layout.sandbox.task_affinity)
 
+    def _past_start_times(self, nodes: Sequence[str]) -> set[tuple[str, str]]:
+        """The controller goes on showing a node as up. Only a later start time, in seconds, tells of a new slurmd."""
+        earlier = self._start_times(nodes)
+        time.sleep(max(0, max((int(start) for _, start in earlier), default=0) + 1.05 - time.time()))
+        return earlier
+
+    def _wait_for_new_slurmds(self, earlier: set[tuple[str, str]], nodes: Sequence[str]) -> None:
+        if earlier:
+            wait_for_start(lambda: earlier.isdisjoint(self._start_times(nodes)), "nodes", self.folder)
+        self.wait_for_nodes()
+
     def _start_times(self, nodes: Sequence[str]) -> set[tuple[str, str]]:
         """Of each slurmd that has registered, with its node."""
-        text = self.client.output("scontrol", "--all", "--oneliner", "show", "nodes", ",".join(self._node_names(nodes)))
+        show = ("scontrol", "--all", "--oneliner", "show", "nodes", ",".join(self._node_names(nodes)))
+        text = self.client.output(*show, extra={"SLURM_TIME_FORMAT": "%s"})
         return set(re.findall(r"^NodeName=(\S+).* SlurmdStartTime=(\d\S*)", text, re.MULTILINE))
 
     def _nodes_are_up(self) -> bool:
@@ -275,7 +333,9 @@ class SandboxCluster:
             for line in lines
             if f" Version={self.installation.release}" in line and not _YET_TO_REGISTER.search(line)
         }
-        return up.issuperset(self._node_names(())) and all(map(Path.exists, self._pid_files(Daemon.SLURMD, ())))
+        return (up | self._silent).issuperset(self._node_names(())) and all(
+            map(Path.exists, self._pid_files(Daemon.SLURMD, ()))
+        )
 
     def _apply_node_states(self) -> None:
         for node in (node for node in self._configuration.layout.nodes if not node.in_service):

@@ -100,11 +100,11 @@ class Configuration:
     def gres_conf(self) -> str:
         if self.own and not self.hardware:
             return "".join(f"{line}\n" for line in self.own.gres_lines(self.sandbox_folder / "dev"))
-        return "".join(
-            " ".join(_assignments({"NodeName": node.name, **entry})) + "\n"
-            for node in self.layout.nodes
-            for entry in self._gres_entries(node)
-        )
+        return "".join(map(self.gres_lines, self.layout.nodes))
+
+    def gres_lines(self, node: Node) -> str:
+        entries = ({"NodeName": node.name, **entry} for entry in self._gres_entries(node))
+        return "".join(" ".join(_assignments(entry)) + "\n" for entry in entries)
 
     def cgroup_conf(self) -> str:
         settings = self.layout.settings
@@ -123,9 +123,9 @@ class Configuration:
         }
         return "\n".join(_assignments(values)) + "\n"
 
-    def device_files(self) -> set[Path]:
+    def device_files(self, gres_conf: str = "") -> set[Path]:
         """Every file that gres.conf names in the sandbox's folder."""
-        lists = re.findall(rf"Files?=({re.escape(str(self.sandbox_folder))}/\S+)", self.gres_conf())
+        lists = re.findall(rf"Files?=({re.escape(str(self.sandbox_folder))}/\S+)", gres_conf or self.gres_conf())
         return {Path(file) for files in lists for file in files.split(",")}
 
     def _own_lines(self, own: OwnLines, munge_socket: Path) -> Iterator[str]:
@@ -254,13 +254,14 @@ def allocation_lines(cluster: Cluster, partition_name: str | None) -> list[str]:
 
 def allocation_keys(cluster: Cluster) -> dict[str, object]:
     settings = cluster.settings
+    suspends = any("suspend" in partition.preempt_mode for partition in cluster.partitions)
     return {
         "GresTypes": ",".join(dict.fromkeys(item.name for node in cluster.nodes for item in node.resources)),
         "SelectType": settings.select_type,
         "SelectTypeParameters": settings.select_type_parameters,
         "EnforcePartLimits": settings.enforce_part_limits,
         "PreemptType": settings.preempt_type,
-        "PreemptMode": settings.preempt_type and "cancel",
+        "PreemptMode": settings.preempt_type and ("suspend,gang" if suspends else "cancel"),
         "PriorityFlags": settings.priority_flags,
         **_defaults(settings),
     }

@@ -45,9 +45,12 @@ class Sandbox:
     def close(self) -> None:
         self.isolation.close()
 
-    def start_copy(self) -> SandboxCluster:
-        """Starts another cluster of this layout, with its holders. The first must be ready before others start."""
-        return self._start(self.layout, trusts_nodes=True)
+    def start_copy(self, layout: Site | None = None) -> SandboxCluster:
+        """Starts another cluster of this layout, with its holders. The first must be ready before others start.
+
+        Another layout must have as many nodes, and the same limits in the database.
+        """
+        return self._start(layout or self.layout, trusts_nodes=True)
 
     def start_distrustful_copy(self) -> SandboxCluster:
         """Without config_overrides, as a real cluster. Its nodes claim no memory, which the host might lack."""

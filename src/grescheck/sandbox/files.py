@@ -22,9 +22,14 @@ def make_folders(configuration: Configuration) -> None:
     (configuration.folder / "state").mkdir(parents=True)
     for node in configuration.layout.nodes:
         (configuration.folder / "nodes" / node.name).mkdir(parents=True)
-    if configuration.copy == 0:  # the copies share these
-        for device in configuration.device_files():
-            device.parent.mkdir(exist_ok=True)
+    make_devices(configuration, configuration.gres_conf())
+
+
+def make_devices(configuration: Configuration, gres_conf: str) -> None:
+    """The copies share these."""
+    for device in configuration.device_files(gres_conf):
+        device.parent.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):
             device.touch() if device.parent.name == PLAIN_FILES else device.symlink_to(os.devnull)
 
 

@@ -65,10 +65,12 @@ class Isolation:
 
     def stop_daemons(self, pid_files: Sequence[Path]) -> None:
         """With TERM, so that they save their state. KILL follows after 10 s, since a slurmd can hang on TERM."""
-        for pid in [int(file.read_text()) for file in pid_files if file.exists()]:
-            wait = f"n=0; while kill -0 {pid} 2>/dev/null && [ $((n += 1)) -lt 200 ]; do sleep 0.05; done"
-            stop = f"kill {pid} || exit 0; kill -CONT {pid} || :; {wait}; kill -9 {pid} 2>/dev/null || :"
-            self.start_daemons(stop, clean_environment())
+        if pids := " ".join(str(int(file.read_text())) for file in pid_files if file.exists()):
+            wait = "while kill -0 $pid && [ $((n += 1)) -lt 200 ]; do sleep 0.05; done"
+            stop = (
+                f"kill {pids} || :; kill -CONT {pids} || :; n=0; for pid in {pids}; do {wait}; kill -9 $pid || :; done"
+            )
+            self.start_daemons(f"exec 2>/dev/null; {stop}", clean_environment())
         for file in pid_files:
             file.unlink(missing_ok=True)
 

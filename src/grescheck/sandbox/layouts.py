@@ -16,6 +16,7 @@ from grescheck.model.site import Scripts, Site, parse_site
 from grescheck.model.tomlform import suggestion
 from grescheck.rules.judge import all_rules
 from grescheck.rules.registry import OWN_ASSERTION
+from grescheck.sandbox import features
 from grescheck.sandbox.conf import summary
 from grescheck.sandbox.conf.folder import Folder, is_a_configuration
 from grescheck.sandbox.conf.layout import Draft
@@ -41,6 +42,9 @@ def load_site(path: Path) -> Site:
 
 def load_layout(choice: str | None, occupancy: str | None = None) -> Site:
     """`occupancy` is the value of --occupancy, which replaces the layout's own."""
+    if choice and choice.startswith(features.PREFIX):
+        site = features.layout_with(choice.removeprefix(features.PREFIX))
+        return replace(site, occupancy=chosen_occupancy(occupancy, site)) if occupancy else site
     path = _path_of(choice)
     draft = None
     if is_a_configuration(path):

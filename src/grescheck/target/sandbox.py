@@ -58,9 +58,13 @@ class SandboxTarget(Target):
         return _JOBS_IN_A_SCENARIO
 
     @property
-    def folder(self) -> Path:
+    def sandbox(self) -> Sandbox:
         assert self._sandbox
-        return self._sandbox.folder
+        return self._sandbox
+
+    @property
+    def folder(self) -> Path:
+        return self.sandbox.folder
 
     @property
     def command_prefix(self) -> str:

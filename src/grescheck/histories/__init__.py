@@ -1,0 +1,1 @@
+"""Performs histories, judges each operation, and shrinks those that fail."""

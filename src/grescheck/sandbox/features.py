@@ -1,0 +1,62 @@
+"""Small layouts that are named by their features, such as `with:typed+shards`. Histories run on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tomlkit
+
+from grescheck.errors import UsageError
+from grescheck.model import tomlform
+from grescheck.model.site import Site, parse_site
+
+PREFIX = "with:"
+SITE = "site"  # in place of features: the run's own cluster or layout
+FEATURES = {
+    "untyped": "GPUs without a type",
+    "typed": "GPUs of type a100",
+    "two_types": "two GPUs of type a100 and two of type v100 in each node",
+    "shards": "four shards of each GPU",
+    "mps": "100 shares of MPS of each GPU",
+    "affinity": "Cores= for each GPU",
+    "threads": "two threads in each core",
+    "accounting": "a database that tracks GPUs; the QOS `few` and `other` and the account `team` allow 3 at once",
+    "preemption": "the partitions `cancel`, `requeue` and `suspend`, whose jobs give way to those of `urgent`",
+}
+_ONLY_ONE_OF = (("untyped", "typed", "two_types"), ("shards", "mps"))
+
+
+def layout_with(name: str) -> Site:
+    """Two like nodes, each with 4 GPUs and 8 cores."""
+    features = name.split("+")
+    for unknown in (each for each in features if each not in FEATURES):
+        raise UsageError(f"{PREFIX}{name}: there is no feature {unknown!r}; {tomlform.suggestion(unknown, FEATURES)}")
+    for rivals in _ONLY_ONE_OF:
+        if len(set(rivals) & set(features)) > 1:
+            raise UsageError(f"{PREFIX}{name}: choose only one of {', '.join(rivals)}")
+    node = {"name": "n[1-2]", "sockets": 2, "cores_per_socket": 4, "memory": 16000, "gres": _gres(features)}
+    settings: dict[str, Any] = {"def_mem_per_cpu": 100}
+    partitions: list[dict[str, Any]] = [{"name": "gpu", "default": True}]
+    layout = {"name": "features", "settings": settings, "nodes": [node], "partitions": partitions}
+    if "threads" in features:
+        node["threads_per_core"] = 2
+    if "accounting" in features:
+        settings.update(accounting=True, accounting_storage_enforce="associations,limits,qos")
+        settings.update(accounting_storage_tres="gres/gpu,gres/gpu:a100,gres/gpu:v100")
+        layout["qos"] = [{"name": each, "max_gpus_at_once": 3} for each in ("few", "other")]
+        layout["accounts"] = [{"name": "team", "max_gpus_at_once": 3}]
+    if "preemption" in features:
+        settings["preempt_type"] = "preempt/partition_prio"
+        partitions += [{"name": mode, "preempt_mode": mode} for mode in ("cancel", "requeue", "suspend")]
+        partitions.append({"name": "urgent", "priority_tier": 9})
+    return parse_site(tomlkit.dumps(layout), PREFIX + name)
+
+
+def _gres(features: list[str]) -> str:
+    if "two_types" in features:
+        gpus = [("gpu:a100:2", "0"), ("gpu:v100:2", "1")]
+    else:
+        gpus = [("gpu:a100:4" if "typed" in features else "gpu:4", "0-1")]
+    items = [f"{gpu}(S:{sockets})" if "affinity" in features else gpu for gpu, sockets in gpus]
+    shares = {"shards": "shard:16", "mps": "mps:400"}
+    return ",".join([*items, *(item for feature, item in shares.items() if feature in features)])

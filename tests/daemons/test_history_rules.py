@@ -1,0 +1,122 @@
+"""Each rule on a history holds for real events, and fails once one is spoilt."""
+
+import contextlib
+from dataclasses import replace
+
+import pytest
+from msgspec import structs
+
+from grescheck import operations as do
+from grescheck.histories.replay import replay
+from grescheck.histories.stages import Stages
+from grescheck.model.cluster import GpuLimit
+from grescheck.model.gres import Gres
+from grescheck.model.history import Event, Out, Reservation
+from grescheck.model.request import Request
+from grescheck.model.states import JobState
+from grescheck.rules.judge import all_rules, judge
+from grescheck.rules.room_now import surely_fits
+from grescheck.target.options import TargetOptions
+from grescheck.target.sandbox import SandboxTarget
+
+pytestmark = pytest.mark.xdist_group("history_rules")
+HISTORY = (
+    do.Submit("a", "--gres=gpu:2 --cpus-per-task=2", "n1", "salloc"),
+    do.Submit("shards", "--gres=shard:3 --mem=10000", "n1", "salloc"),
+    do.Submit("b", "--gres=gpu:2", "n1"),
+    do.Step("a"),
+)
+
+
+@pytest.fixture(scope="module")
+def event():
+    """The step of a, beside a job of shards. One GPU of n1 is free, and b waits for two."""
+    with SandboxTarget(TargetOptions(slurm="26.05")) as target, contextlib.closing(Stages(target)) as stages:
+        outcome = replay(stages, "typed+shards", HISTORY)
+    assert (outcome.operations, outcome.violations) == (list(HISTORY), [])
+    return outcome.events[-1]
+
+
+def after(event, **changes):
+    return replace(event, after=replace(event.after, **changes))
+
+
+def with_job(event, label, allocation=None, record=None, **changes):
+    job = event.after.jobs[label]
+    new = replace(job.record, allocation=replace(job.allocation, **(allocation or {})), **(record or {}))
+    return after(event, jobs={**event.after.jobs, label: replace(job, record=new, **changes)})
+
+
+def with_grant(event, **changes):
+    return with_job(event, "a", {"nodes": (replace(event.after.jobs["a"].allocation.nodes[0], **changes),)})
+
+
+def with_node(event, **changes):
+    first, second = event.after.snapshot.nodes
+    return after(event, snapshot=replace(event.after.snapshot, nodes=(structs.replace(first, **changes), second)))
+
+
+def seeing(event, devices):
+    [task] = event.step.tasks
+    variables = {name: devices if "VISIBLE" in name else value for name, value in task.variables.items()}
+    return replace(event, step=replace(event.step, tasks=(replace(task, variables=variables),)))
+
+
+def under_a_limit(event):
+    settings = structs.replace(event.cluster.settings, accounting_storage_enforce="limits")
+    cluster = structs.replace(event.cluster, settings=settings, qos=(GpuLimit(name="one", max_gpus_at_once=1),))
+    return with_job(after(event, snapshot=replace(event.after.snapshot, cluster=cluster)), "a", record={"qos": "one"})
+
+
+def reserved(event, cores, gpus=()):
+    return after(event, reservations={"r": Reservation(("n1",), cores, gpus, "gres/gpu=3")})
+
+
+SPOILT = [
+    ("controller_survives", "controller_survives", lambda it: replace(it, controller_died=True)),
+    ("accepted", "is_accepted", lambda it: replace(it, operation=do.Requeue("a"), step=None, refusal="no")),
+    ("job_state", "job_state", lambda it: with_job(it, "a", {"state": JobState.FAILED})),
+    ("job_state", "job_state", lambda it: with_job(it, "b", {"state": JobState.CANCELLED})),
+    ("job_state", "job_state", lambda it: replace(it, operation=do.Cancel("a"), step=None)),
+    ("job_state", "restarts", lambda it: with_job(it, "a", record={"restarts": 1})),
+    ("job_keeps", "kept", lambda it: with_grant(it, gres=(Gres("gpu", "a100", 2, (0, 3)),))),
+    ("job_keeps", "kept", lambda it: with_grant(it, cpu_ids=(6, 7))),
+    ("job_keeps", "kept", lambda it: with_grant(it, memory=1)),
+    ("fitting_job_starts", "starts", lambda it: with_job(it, "b", request=Request(gres="gpu:1", mem=9, nodelist="n1"))),
+    ("step_sees", "new_step_starts", lambda it: replace(it, step=replace(it.step, status=1))),
+    ("step_sees", "step_gpu_count", lambda it: seeing(it, "0")),
+    ("step_sees", "own_gpus", lambda it: seeing(it, "0,3")),
+    ("reservation_holds", "reserved_cores", lambda it: reserved(it, {})),
+    ("reservation_holds", "gpus_beside_reservation", lambda it: reserved(it, {"n1": (7,)}, (Gres("gpu", None, 3),))),
+    ("limit_holds", "gpus_under_limit", under_a_limit),
+    ("node_state", "in_service", lambda it: with_node(it, state="mixed+drain")),
+    ("node_state", "offered_gres", lambda it: with_node(it, gres="gpu:a100:3,shard:16")),
+    ("node_state", "out_of_service", lambda it: after(it, taken_out={"n1": Out.DRAINED})),
+]
+
+
+@pytest.mark.parametrize(("rule", "code", "spoil"), SPOILT, ids=[row[1] for row in SPOILT])
+def test_a_spoilt_event_breaks_its_rule(event, rule, code, spoil):
+    assert (f"history.{rule}", code) in {(each.rule.id, each.claim.code) for each in judge(spoil(event)).violations}
+
+
+def test_every_rule_is_spoilt():
+    assert {f"history.{row[0]}" for row in SPOILT} == {rule.id for rule in all_rules() if rule.judges is Event}
+
+
+@pytest.mark.parametrize(
+    ("options", "fits"),
+    [
+        ({"gres": "gpu:1"}, True),
+        ({"gres": "gpu:2"}, False),  # the other has shards in use
+        ({"gres": "shard:4"}, True),
+        ({"gres": "shard:5"}, False),
+        ({"gres": "gpu:1", "cpus_per_task": 5}, True),
+        ({"gres": "gpu:1", "cpus_per_task": 6}, False),
+        ({"gres": "gpu:1", "mem": 5744}, True),
+        ({"gres": "gpu:1", "mem": 5745}, False),
+        ({"gres": "gpu:1", "exclusive": True}, False),
+    ],
+)
+def test_what_fits_the_rest_of_a_node(event, options, fits):
+    assert surely_fits(Request(nodelist="n1", **{"mem": 10, **options}), event.after) == fits
