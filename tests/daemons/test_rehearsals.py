@@ -108,3 +108,20 @@ def test_an_upgrade_shows_the_cpus_of_a_step(site):
 def test_no_script_at_all_is_an_error(site, arguments, says):
     configure(site / "new", CONF)
     assert says in rehearse(site, *arguments).expect(4).output
+
+
+@pytest.mark.exhaustive
+def test_a_job_that_needs_more_nodes_than_a_shrunk_twin_has(site):
+    large = CONF.replace("g[1-2]", "g[1-200]")
+    configure(site / "large", large)
+    configure(site / "new", large.replace("DefaultTime=30", "DefaultTime=30 MaxNodes=4"))
+    (site / "wide.sh").write_text("#!/bin/sh\n#SBATCH -N5 --gres=gpu:1\n")
+    done = grescheck("rehearse", "large", "new", "--slurm=24.11", *FEW, "--scripts", "wide.sh", cwd=site).expect(1)
+    assert groups(done, "changed") == {"ran before, and now pends (PartitionNodeLimit)": ["wide.sh"]}
+
+
+@pytest.mark.exhaustive
+def test_a_change_that_no_twin_shows_is_no_pass(site):
+    configure(site / "new", CONF.replace("DefaultTime=30", "DefaultTime=30 AllowGroups=staff"))
+    done = rehearse(site, "--scripts", "jobs/one.sh").expect(10)
+    assert json.loads((done.out / "comparison.json").read_text())["not_rehearsed"] == ["partition gpu: AllowGroups"]

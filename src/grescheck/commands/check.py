@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import sys
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -21,6 +22,7 @@ from grescheck.model.job import Job
 from grescheck.model.option_names import Getopt
 from grescheck.model.options import parse_components
 from grescheck.model.plural import joined
+from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.states import Launcher
 from grescheck.model.submission import SLURMRESTD, Submission
@@ -36,6 +38,7 @@ from grescheck.signals import uninterrupted
 from grescheck.slurm import messages
 from grescheck.target.base import Target
 from grescheck.target.choice import target_from
+from grescheck.target.sandbox import SandboxTarget
 from grescheck.workflows.script_files import Script, read_script
 from grescheck.workflows.script_job import ScriptJob, opened_for_scripts
 from grescheck.workflows.script_plan import Planner
@@ -66,9 +69,9 @@ def _check_options(options: argparse.Namespace) -> int:
     # An array's elements are all alike.
     withheld += [f"--array={each.array}" for each in components if each.array]
     submission = Submission(tuple(each.but(array=None) for each in components), launcher, through_rest=through_rest)
-    with target_from(options) as target:
+    with _large_enough(target_from(options), submission) as target:
         _introduce(target, submission, withheld)
-        _require_known_nodes(submission, target)
+        submission = _on_known_nodes(submission, target)
         work, pool = _run(target, submission, lambda pool: pool.job(target.scope.confine(submission, as_typed=True)))
         steps = [view for job in work.jobs if job.ran for view in own_step_views(job)]
         verdict, code = _report(work, steps, pool)
@@ -77,8 +80,13 @@ def _check_options(options: argparse.Namespace) -> int:
 
 def _check_script(script: Script, options: argparse.Namespace) -> int:
     chosen = target_from(options)
-    with opened_for_scripts(chosen) as first:
-        job = ScriptJob(Planner(first, chosen.options.submit).plan(script.text), first)
+    with contextlib.ExitStack() as stack:
+        first = stack.enter_context(opened_for_scripts(chosen))
+        plan = Planner(first, chosen.options.submit).plan(script.text)
+        if (larger := _large_enough(chosen, plan.submission)) is not chosen:
+            stack.close()
+            first = stack.enter_context(opened_for_scripts(larger))
+        job = ScriptJob(plan, first)
         job.submission = job.submission.but(launcher=Launcher(options.launcher or Launcher.SBATCH))
         with job.in_its_partition(first) as target:
             _introduce(target, job.submission, job.plan.withheld)
@@ -98,6 +106,15 @@ def _check_script(script: Script, options: argparse.Namespace) -> int:
         verdict, code = "no evidence: Slurm refuses a step, and we cannot tell whether rightly", ExitCode.INCONCLUSIVE
     flaw = "; sbatch refuses the file as it is saved" if script.flaw else ""
     return _conclude(target, verdict + _pointer_to(steps) + flaw, code)
+
+
+def _large_enough(target: Target, submission: Submission) -> Target:
+    """A shrunk twin grows by the nodes that the job needs."""
+    if not isinstance(target, SandboxTarget):
+        return target
+    ours = Request(partition=target.options.submit.partition or None)
+    further = target.room.further_nodes([each.over(ours) for each in submission.requests])
+    return target.with_nodes(further) if further else target
 
 
 def _pointer_to(steps: list[StepView]) -> str:
@@ -176,10 +193,16 @@ def _why_a_refusal_proves_nothing(job: Job, target: Target) -> str:
     return ""
 
 
-def _require_known_nodes(submission: Submission, target: Target) -> None:
+def _on_known_nodes(submission: Submission, target: Target) -> Submission:
+    """A node that a twin leaves out needs no excluding, and its Slurm would refuse the name."""
+    if left_out := hostlist.members(target.layout.left_out_nodes if target.layout else ""):
+        barred = (hostlist.members(each.exclude or "") - left_out for each in submission.components)
+        pairs = zip(submission.components, barred)
+        submission = submission.but(components=tuple(own.but(exclude=hostlist.fold(to) or None) for own, to in pairs))
     named = {name for each in submission.requests for name in hostlist.expand(each.exclude or "")}
     if unknown := named - target.scope.cluster.nodes_by_name.keys() - target.scope.cluster.hidden_nodes:
         raise UsageError(f"--exclude: the {target.kind} has no node {hostlist.fold(unknown)}")
+    return submission
 
 
 def _require_its_nodes(typed: Submission, confined: Submission, scope: Scope) -> None:

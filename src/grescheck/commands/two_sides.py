@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,20 +23,22 @@ from grescheck.model.batchscript import Mistake
 from grescheck.model.occupancy import NONE
 from grescheck.model.plural import counted
 from grescheck.model.scope import SeveralPartitions, choose_partition
-from grescheck.model.site import Submit
+from grescheck.model.site import Site, Submit
 from grescheck.plugin.console import wait_showing
 from grescheck.results import folder, text
 from grescheck.results.compare import compare
 from grescheck.results.record import Run, Verdict
-from grescheck.results.rehearsal import Rehearsal, ScriptChanges, Side, compare_scripts, page
-from grescheck.results.script_result import Fate, ScriptResult, result_of
+from grescheck.results.rehearsal import Rehearsal, ScriptChanges, compare_scripts, page
+from grescheck.results.script_result import Fate, ScriptResult, Side, result_of
 from grescheck.sandbox.layouts import DEFAULT_LAYOUT
+from grescheck.sandbox.room import sharing_twins
 from grescheck.signals import uninterrupted
+from grescheck.target.base import Target
 from grescheck.target.options import TargetOptions
 from grescheck.target.sandbox import SandboxTarget
 from grescheck.workflows.script_files import Script, Scripts, find_scripts
 from grescheck.workflows.script_job import ScriptJob, opened_for_scripts
-from grescheck.workflows.script_plan import Planner
+from grescheck.workflows.script_plan import Planner, ScriptPlan
 
 NAMES = ("old", "new")
 
@@ -63,6 +65,7 @@ class TwoSides:
 
     options: argparse.Namespace
     setups: tuple[Setup, Setup]
+    may_differ: bool = True  # in anything that a job could notice
 
     def __post_init__(self) -> None:
         self.targets = [setup.target() for setup in self.setups]
@@ -80,7 +83,7 @@ class TwoSides:
             error = ""
             try:
                 scripts = self._try_scripts(self.scripts) if self.scripts else None
-                runs = [_run_checks(*each, self._arguments(), out.path) for each in zip(NAMES, self.setups)]
+                runs = [_run_checks(*each, out.path) for each in zip(NAMES, self.setups, self._arguments())]
                 rehearsal = _with_exit_code(conclude(self._rehearsal(scripts, runs, out.path), runs))
                 pages = {form: page(rehearsal, form) for form in COMPARISON_FORMS}
                 error = folder.save(out.path, {f"comparison.{COMPARISON_FORMS[form]}": pages[form] for form in pages})
@@ -89,21 +92,17 @@ class TwoSides:
                 print(text.where_saved(out.path, error), file=sys.stderr)
         return exit_code_after_saving(rehearsal.exit_code, error)
 
-    def _arguments(self) -> list[str]:
-        """For the checks. Where they could run in several partitions, both sides take the same."""
+    def _arguments(self) -> list[list[str]]:
+        """For each side's checks."""
         typed: list[str] = self.options.pytest
         if any(word.partition("=")[0] == "--partition" for word in typed):
-            return typed
-        for layout in (target.layout for target in self.targets):
-            try:
-                choose_partition(layout, layout.submit)
-            except SeveralPartitions as several:
-                in_both = [name for name in several.names if all(each.layout.partition(name) for each in self.targets)]
-                return [f"--partition={name}" for name in in_both[:1]] + typed
-        return typed
+            return [typed, typed]
+        names = partitions_for_checks([target.layout for target in self.targets])
+        return [[f"--partition={name}", *typed] if name else typed for name in names]
 
     def _try_scripts(self, scripts: Scripts) -> ScriptChanges:
-        return compare_scripts(scripts, *(_side(*each, scripts.read) for each in zip(NAMES, self.targets)))
+        old, new = (_side(*each, scripts.read) for each in zip(NAMES, self.targets))
+        return compare_scripts(scripts, old, new, self.may_differ)
 
     def _rehearsal(self, scripts: ScriptChanges | None, runs: list[Run], out: Path) -> Rehearsal:
         compared, (old, new) = compare(*runs), self.targets
@@ -122,6 +121,24 @@ class TwoSides:
         return Rehearsal(**{**asdict(compared), "caveats": caveats}, scripts=scripts, obstacles=obstacles)
 
 
+def partitions_for_checks(layouts: Sequence[Site]) -> list[str]:
+    """Where the checks could run in several partitions, both sides take the same if they can. Otherwise no name."""
+    try:
+        for layout in layouts:
+            choose_partition(layout, layout.submit)
+    except SeveralPartitions:
+        usable = [_with_gpus(layout) for layout in layouts]
+        in_both = [name for name in usable[0] if name in usable[1]]
+        return [next(iter((*in_both, *own)), "") for own in usable]
+    return ["" for _ in layouts]
+
+
+def _with_gpus(layout: Site) -> list[str]:
+    """Those that are up, or else the others."""
+    found = [each for each in layout.partitions if any(node.gpu_count for node in layout.nodes_of(each))]
+    return [each.name for each in [each for each in found if each.state == "up"] or found]
+
+
 def say(progress: str) -> None:
     print(f"grescheck: {progress}", file=sys.stderr, flush=True)
 
@@ -130,7 +147,7 @@ def _with_exit_code(rehearsal: Rehearsal) -> Rehearsal:
     scripts, code = rehearsal.scripts, ExitCode(rehearsal.exit_code)
     if rehearsal.obstacles or (scripts and scripts.changed):
         code = ExitCode.FAILED
-    elif scripts and scripts.no_evidence and code is ExitCode.OK:
+    elif scripts and (scripts.no_evidence or not scripts.unchanged) and code is ExitCode.OK:
         code = ExitCode.INCONCLUSIVE
     return replace(rehearsal, exit_code=code.value)
 
@@ -146,27 +163,53 @@ def _run_checks(name: str, setup: Setup, arguments: Sequence[str], out: Path) ->
 
 def _side(name: str, unopened: SandboxTarget, scripts: list[Script]) -> Side:
     say(f"trying {counted(len(scripts), 'script')} on the {name} side")
-    results: dict[str, ScriptResult] = {}
-    sent: dict[str, tuple[ScriptJob, Future[Work]]] = {}
+    side = Side(unopened.whole_site, set(), {})
+    plans: dict[str, ScriptPlan] = {}
+    further: dict[str, frozenset[str]] = {}
     with opened_for_scripts(unopened) as target:
-        planner, pool = Planner(target, Submit()), Pool(target)
-        try:
+        planner = Planner(target, Submit())
+
+        def small_ones() -> Iterator[tuple[str, ScriptPlan]]:
             for script in scripts:
-                output.stop_if_lost()
                 try:
-                    job = ScriptJob(planner.plan(script.text), target)
-                    sent[script.path] = job, job.send(pool)
+                    plan = planner.plan(script.text)
+                    nodes = unopened.room.further_nodes(plan.submission.requests)
                 except (Mistake, NoEvidence, NotApplicable) as error:
-                    results[script.path] = _without_a_job(error)
-            for path, (job, future) in sent.items():
-                try:
-                    results[path] = _result(job, job.settled(_awaited(future, pool)))
-                except Mistake as error:
-                    results[path] = _without_a_job(error)
-        finally:
-            with uninterrupted():
-                pool.close()
-        return Side(target.scope.cluster, results)
+                    side.results[script.path] = _without_a_job(error)
+                    continue
+                if nodes:
+                    plans[script.path], further[script.path] = plan, nodes
+                else:
+                    yield script.path, plan
+
+        _try(small_ones(), target, side)
+    for nodes, paths in sharing_twins(further):
+        say(f"trying {len(paths):,} of them on a twin with {counted(len(nodes), 'further node')}")
+        with opened_for_scripts(unopened.with_nodes(nodes)) as target:
+            _try(((path, plans[path]) for path in paths), target, side)
+    return side
+
+
+def _try(plans: Iterable[tuple[str, ScriptPlan]], target: Target, side: Side) -> None:
+    sent: dict[str, tuple[ScriptJob, Future[Work]]] = {}
+    side.in_a_twin.update(target.scope.cluster.nodes_by_name)
+    pool = Pool(target)
+    try:
+        for path, plan in plans:
+            output.stop_if_lost()
+            try:
+                job = ScriptJob(plan, target)
+                sent[path] = job, job.send(pool)
+            except (Mistake, NoEvidence, NotApplicable) as error:
+                side.results[path] = _without_a_job(error)
+        for path, (job, future) in sent.items():
+            try:
+                side.results[path] = _result(job, job.settled(_awaited(future, pool)))
+            except Mistake as error:
+                side.results[path] = _without_a_job(error)
+    finally:
+        with uninterrupted():
+            pool.close()
 
 
 def _awaited(future: Future[Work], pool: Pool) -> Work:

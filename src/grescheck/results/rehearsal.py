@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Optional
 
 import msgspec
@@ -12,20 +11,11 @@ from msgspec.structs import replace
 
 from grescheck.errors import ExitCode
 from grescheck.files import COMPARISON_FORMS
-from grescheck.model.cluster import Cluster
 from grescheck.model.plural import counted
 from grescheck.results import gpu_changes, pages
 from grescheck.results.compare import Comparison, Kind
-from grescheck.results.script_result import Fate, ScriptResult, changes
+from grescheck.results.script_result import Fate, ScriptResult, Side, changes
 from grescheck.workflows.script_files import Scripts
-
-
-@dataclass(frozen=True)
-class Side:
-    """All scripts on one sandbox."""
-
-    cluster: Cluster
-    results: dict[str, ScriptResult]  # by path
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
@@ -53,7 +43,7 @@ class ScriptChanges(Struct, frozen=True, kw_only=True):
     not_judged: list[Group]
     unjudged_lines: list[Group]  # of scripts that are otherwise judged
     notes: list[Group]
-    no_evidence: list[str]  # those of `not_judged` that another try may settle
+    no_evidence: list[str]  # those of `not_judged` that may well have changed
     without_directives: list[str]  # other files in the folders
     results: dict[str, BothSides]
 
@@ -77,6 +67,7 @@ class Rehearsal(Comparison, frozen=True, kw_only=True):
     scripts: Optional[ScriptChanges] = None
     settings: list[Setting] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)  # why Slurm would not start on the site itself
+    not_rehearsed: list[str] = field(default_factory=list)  # settings that differ and bear on jobs, but not in a twin
 
     @property
     def verdict(self) -> str:
@@ -88,10 +79,15 @@ class Rehearsal(Comparison, frozen=True, kw_only=True):
             return (
                 "NO SCRIPT CHANGES, AND NO REGRESSION" if self.scripts and self.scripts.unchanged else "NO REGRESSION"
             )
-        return "INCONCLUSIVE" if self.exit_code == ExitCode.INCONCLUSIVE else self.headline
+        if self.exit_code != ExitCode.INCONCLUSIVE:
+            return self.headline
+        if self.not_rehearsed:
+            return f"INCONCLUSIVE: NO TWIN SHOWS THE CHANGE OF {counted(len(self.not_rehearsed), 'setting').upper()}"
+        return "INCONCLUSIVE"
 
 
-def compare_scripts(scripts: Scripts, old: Side, new: Side) -> ScriptChanges:
+def compare_scripts(scripts: Scripts, old: Side, new: Side, may_differ: bool = True) -> ScriptChanges:
+    """`may_differ` is false where the sides differ in nothing that a job could notice."""
     changed, not_judged, lines, notes = (defaultdict[str, list[Entry]](list) for _ in range(4))
     unchanged, no_evidence = [], []
     for path, why in scripts.unreadable.items():
@@ -99,12 +95,12 @@ def compare_scripts(scripts: Scripts, old: Side, new: Side) -> ScriptChanges:
     for script in scripts.read:
         path, was, now = script.path, old.results[script.path], new.results[script.path]
         both = str(now) if str(was) == str(now) else f"old: {was}; new: {now}"
-        if Fate.UNKNOWN in (was.fate, now.fate):
+        if Fate.UNKNOWN in (was.fate, now.fate) or (may_differ and Fate.NOT_TRIED in (was.fate, now.fate)):
             no_evidence.append(path)
         if {Fate.UNKNOWN, Fate.NOT_TRIED} & {was.fate, now.fate}:
             not_judged["no evidence"].append(Entry(path, both))
             continue
-        found = list(dict.fromkeys(changes(was, now, old.cluster, new.cluster)))
+        found = list(dict.fromkeys(changes(was, now, old, new)))
         for what, detail in found:
             changed[what].append(Entry(path, detail))
         if Fate.RUNS not in (was.fate, now.fate):
@@ -129,10 +125,6 @@ def compare_scripts(scripts: Scripts, old: Side, new: Side) -> ScriptChanges:
         without_directives=scripts.others,
         results={each.path: BothSides(old.results[each.path], new.results[each.path]) for each in scripts.read},
     )
-
-
-def differing_settings(old: dict[str, str], new: dict[str, str]) -> list[Setting]:
-    return [Setting(key, old.get(key, ""), new.get(key, "")) for key in old | new if old.get(key) != new.get(key)]
 
 
 def page(rehearsal: Rehearsal, form: str) -> str:

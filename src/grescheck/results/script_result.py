@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from msgspec import Struct, field
 
@@ -52,6 +53,15 @@ class ScriptResult(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return ": ".join(filter(None, (self.fate.value, self.why or self.said)))
 
 
+@dataclass(frozen=True)
+class Side:
+    """All scripts on one configuration and release."""
+
+    site: Cluster  # with every node
+    in_a_twin: set[str]  # the nodes that its twins had
+    results: dict[str, ScriptResult]  # by path
+
+
 def result_of(plan: ScriptPlan, work: Work) -> ScriptResult:
     """A refusal counts whoever made it, and whether or not it is right."""
     job, notes = next(iter((*work.jobs, *work.set_aside)), None), tuple(plan.notes)
@@ -74,7 +84,7 @@ def result_of(plan: ScriptPlan, work: Work) -> ScriptResult:
     )
 
 
-def changes(old: ScriptResult, new: ScriptResult, before: Cluster, after: Cluster) -> Iterator[tuple[str, str]]:
+def changes(old: ScriptResult, new: ScriptResult, before: Side, after: Side) -> Iterator[tuple[str, str]]:
     """Each change in words that equal changes share, and what is particular to this script."""
     if old.fate is not new.fate:
         words = f"{_PAST[old.fate]} before, and now {new.fate.value}"
@@ -99,7 +109,7 @@ def _pairs(old: Sequence[StepView], new: Sequence[StepView]) -> list[tuple[StepV
     return [(step, later[step.line, step.command]) for step in old if (step.line, step.command) in later]
 
 
-def _of_the_job(old: Component, new: Component, before: Cluster, after: Cluster) -> Iterator[str]:
+def _of_the_job(old: Component, new: Component, before: Side, after: Side) -> Iterator[str]:
     yield difference(old.granted, new.granted)
     if old.time_limit != new.time_limit:
         yield f"the time limit {old.time_limit} becomes {new.time_limit}"
@@ -111,13 +121,18 @@ def _of_the_job(old: Component, new: Component, before: Cluster, after: Cluster)
         yield f"GPUs {_indexes(were)} become {_indexes(are)}"
 
 
-def _is_a_real_move(old: set[str], new: set[str], before: Cluster, after: Cluster) -> bool:
+def _is_a_real_move(old: set[str], new: set[str], before: Side, after: Side) -> bool:
     """Not so where like nodes take the place of others that were renamed, or that a shrunk twin left out."""
+    were, are = before.site.nodes_by_name, after.site.nodes_by_name
     kinds = [
-        sorted((repr(cluster.node(name).shape), cluster.node(name).features) for name in names)
-        for cluster, names in ((before, old), (after, new))
+        sorted((repr(nodes[name].shape), sorted(nodes[name].feature_set - {name})) for name in names)
+        for nodes, names in ((were, old), (are, new))
     ]
-    return kinds[0] != kinds[1] or (old <= after.nodes_by_name.keys() and new <= before.nodes_by_name.keys())
+    is_meant = any(
+        (were[name].weight, were[name].in_service) != (are[name].weight, are[name].in_service)
+        for name in (old ^ new) & were.keys() & are.keys()
+    )
+    return kinds[0] != kinds[1] or is_meant or (old <= after.in_a_twin and new <= before.in_a_twin)
 
 
 def _indexes(gpus_by_node: dict[str, tuple[int, ...]]) -> str:

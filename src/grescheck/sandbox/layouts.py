@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -40,8 +40,8 @@ def load_site(path: Path) -> Site:
     return site
 
 
-def load_layout(choice: str | None, occupancy: str | None = None) -> Site:
-    """`occupancy` is the value of --occupancy, which replaces the layout's own."""
+def load_layout(choice: str | None, occupancy: str | None = None, also: Collection[str] = ()) -> Site:
+    """`occupancy` is the value of --occupancy, which replaces the layout's own. A twin that shrinks keeps `also`."""
     if choice and choice.startswith(features.PREFIX):
         site = features.layout_with(choice.removeprefix(features.PREFIX))
         return replace(site, occupancy=chosen_occupancy(occupancy, site)) if occupancy else site
@@ -54,7 +54,7 @@ def load_layout(choice: str | None, occupancy: str | None = None) -> Site:
     if occupancy:  # a twin that shrinks keeps the nodes that are named, and a pattern is laid over what is left
         site = replace(site, occupancy=() if is_a_name(occupancy) else chosen_occupancy(occupancy, site))
     with _within(path) if draft else contextlib.nullcontext():
-        layout = draft.twin(site) if draft else twin_of(site)
+        layout = draft.twin(site, also) if draft else twin_of(site, also)
     if occupancy and is_a_name(occupancy):
         layout = replace(layout, occupancy=chosen_occupancy(occupancy, layout))
     if len(layout.nodes) > MAX_NODES or any(node.gpu_count > MAX_GPUS_PER_NODE for node in layout.nodes):
@@ -64,6 +64,15 @@ def load_layout(choice: str | None, occupancy: str | None = None) -> Site:
         if not script.is_file():
             raise UsageError(f"{path}: scripts.{key}: there is no file {script}")
     return replace(layout, scripts=Scripts(**{key: str(script) for key, script in scripts.items()}))
+
+
+def whole_site(choice: str | None) -> Site:
+    """A layout before any shrinking."""
+    path = _path_of(choice)
+    if not is_a_configuration(path):
+        return load_site(path)
+    with _within(path):
+        return Draft(Folder(path), str(path)).site
 
 
 def settings_of(choice: str | None) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -24,9 +24,9 @@ MOST_NODES_FOR_FEATURES = 24  # beyond those for the shapes
 MAX_MADE_UP_CPUS = 8192  # the most that Linux has
 
 
-def twin_of(site: Site) -> Site:
+def twin_of(site: Site, also: Collection[str] = ()) -> Site:
     notes = list(site.not_mirrored)
-    site = cut_to_size(site, notes)
+    site = cut_to_size(site, notes, also=also)
     plugins = [
         name
         for name in site.settings.job_submit_plugins.split(",")
@@ -44,11 +44,13 @@ def twin_of(site: Site) -> Site:
     return replace(site, settings=settings, partitions=partitions, not_mirrored=tuple(notes))
 
 
-def cut_to_size(site: Site, notes: list[str], details: Mapping[str, object] | None = None) -> Site:
-    """Adds to `notes` what it leaves out. Nodes whose `details` differ count as different shapes."""
+def cut_to_size(
+    site: Site, notes: list[str], details: Mapping[str, object] | None = None, also: Collection[str] = ()
+) -> Site:
+    """Keeps `also`, and adds to `notes` what it leaves out. Nodes whose `details` differ count as different shapes."""
     _require_plain_names(site)
     if len(site.nodes) > SHRINK_ABOVE and not site.sandbox.full_size:
-        before, features, site = len(site.nodes), _features(site), _shrunk(site, details)
+        before, features, site = len(site.nodes), _features(site), _shrunk(site, details, also)
         if lacking := before - len(site.nodes):
             notes.append(f"{lacking} of {before} nodes: it keeps {NODES_OF_EACH_SHAPE} of each shape")
         if lost := sorted(features - _features(site)):
@@ -95,7 +97,7 @@ def always_kept(cluster: Cluster, details: Mapping[str, object] | None = None) -
         shared = set(owners)
     shapes: dict[object, list[str]] = defaultdict(list)
     kinds: dict[object, list[str]] = defaultdict(list)
-    for node in sorted(cluster.nodes, key=lambda node: (not node.in_service, node.weight)):  # as Slurm takes them
+    for node in in_slurms_order(cluster.nodes):
         shape = (node.shape, tuple(memberships[node.name]), details and details[node.name])
         shapes[shape].append(node.name)
         kinds[shape, node.feature_set & shared].append(node.name)
@@ -104,6 +106,15 @@ def always_kept(cluster: Cluster, details: Mapping[str, object] | None = None) -
     further = [names[at] for at in range(NODES_OF_EACH_SHAPE) for names in kinds.values() if names[at:]]
     ordered = _with_new_features_first([cluster.node(name) for name in further if name not in kept], owners)
     return kept.union(ordered[:MOST_NODES_FOR_FEATURES])
+
+
+def in_slurms_order(nodes: Iterable[Node]) -> list[Node]:
+    """As it gives them out. The order of their lines makes no difference."""
+
+    def rank(node: Node) -> tuple[bool, int, str]:
+        return not node.in_service, node.weight, re.sub(r"\d+", lambda digits: digits[0].zfill(20), node.name)
+
+    return sorted(nodes, key=rank)
 
 
 def _with_new_features_first(nodes: list[Node], owners: Counter[str]) -> list[str]:
@@ -131,8 +142,8 @@ def _require_cpus(site: Site) -> None:
         )
 
 
-def _shrunk(site: Site, details: Mapping[str, object] | None) -> Site:
-    kept = always_kept(site, details).union(*(hostlist.expand(holder.nodes) for holder in site.occupancy))
+def _shrunk(site: Site, details: Mapping[str, object] | None, also: Collection[str]) -> Site:
+    kept = always_kept(site, details).union(also, *(hostlist.expand(holder.nodes) for holder in site.occupancy))
     kept.update(*(names_in(entry, site.nodes)[:NODES_OF_EACH_SHAPE] for entry in site.sandbox.hardware))
     nodes = [node for node in site.nodes if node.name in kept]
     partitions = tuple(

@@ -19,6 +19,7 @@ class TargetOptions:
     slurm: str | None = None
     layout: str | None = None
     occupancy: str | None = None
+    further_nodes: frozenset[str] = frozenset()  # which a shrunk twin keeps too
     submit: Submit = field(default_factory=Submit)
     site: Site | None = None
     max_jobs: int | None = None

@@ -21,7 +21,8 @@ from grescheck.sandbox.conf.folder import SLURM_CONF
 from grescheck.sandbox.conf.own import own_lines
 from grescheck.sandbox.daemons import Sandbox
 from grescheck.sandbox.installation import Installation, check_choice, find_installation
-from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout, refusals, shipped_layouts
+from grescheck.sandbox.layouts import DEFAULT_LAYOUT, load_layout, refusals, shipped_layouts, whole_site
+from grescheck.sandbox.room import Room
 from grescheck.target.base import Target
 from grescheck.target.connection import Connection
 from grescheck.target.leases import Leases
@@ -48,7 +49,7 @@ class SandboxTarget(Target):
     def __init__(self, options: TargetOptions) -> None:
         super().__init__(options)
         check_choice(options.slurm)
-        self.layout = load_layout(options.layout, options.occupancy)
+        self.layout = load_layout(options.layout, options.occupancy, options.further_nodes)
         self.is_twin = (options.layout or DEFAULT_LAYOUT) not in shipped_layouts()
         self._copies: dict[Connection, SandboxCluster] = {}
         self._sandbox: Sandbox | None = None
@@ -76,6 +77,18 @@ class SandboxTarget(Target):
     def refusals(self) -> list[str]:
         """Why this Slurm would not start on the site itself. The twin does without those settings."""
         return refusals(self.layout, self._installation.release) if own_lines(self.layout) else []
+
+    @functools.cached_property
+    def whole_site(self) -> Site:
+        return whole_site(self.options.layout) if self.layout.left_out_nodes else self.layout
+
+    @functools.cached_property
+    def room(self) -> Room:
+        return Room(self.whole_site, self.layout.left_out_nodes)
+
+    def with_nodes(self, further: frozenset[str]) -> SandboxTarget:
+        """A larger twin, which is not yet open."""
+        return SandboxTarget(dataclasses.replace(self.options, further_nodes=further))
 
     @functools.cached_property
     def _installation(self) -> Installation:

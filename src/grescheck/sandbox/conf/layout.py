@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -49,7 +49,7 @@ class Draft:
             submit = Submit(partition=inventory.submit.partition)
             self.site = replace(self.site, sandbox=options, submit=submit, policy=inventory.policy)
 
-    def twin(self, site: Site) -> SiteTwin:
+    def twin(self, site: Site, also: Collection[str] = ()) -> SiteTwin:
         lines, notes = self._nodes.lines, self._notes
         # Nodes are alike only if their lines are, in all that the twin keeps and that shrinking does not weigh itself.
         details = {
@@ -59,7 +59,7 @@ class Draft:
             )
             for node in site.nodes
         }
-        site = enforced_if_asked(cut_to_size(site, notes, details), notes, "in inventory.toml beside slurm.conf")
+        site = enforced_if_asked(cut_to_size(site, notes, details, also), notes, "in inventory.toml beside slurm.conf")
         kept = site.nodes_by_name
         if site.settings.constrain_devices or site.settings.constrain_ram_space:
             notes.append("the files, links and exact cores of gres.conf: with `enforce`, each GPU has only its socket")
@@ -133,7 +133,10 @@ class Draft:
             self._notes += [f"{lua.JOB_SUBMIT}: JobSubmitPlugins does not name lua"] if has_script else []
         elif has_script:
             files[lua.JOB_SUBMIT] = lua.guarded(folder)
-            if places := lua.held_back(lua.sources(folder)):
+            texts = lua.sources(folder)
+            if unseen := lua.unseen(texts):
+                self._notes.append(f"{some(list(unseen))}: it tests what a probe does not share with a user's job")
+            if places := lua.held_back(texts):
                 self._notes.append(f"{some(places)}: the script starts no program here, and changes no file")
         else:
             lists["JobSubmitPlugins"] = [name for name in plugins if not name.endswith("lua")]

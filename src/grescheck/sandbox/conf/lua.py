@@ -5,12 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from grescheck.sandbox.conf.folder import Folder
 from grescheck.sandbox.conf.lines import in_folder
 
 JOB_SUBMIT = "job_submit.lua"
+UNSEEN = "lines that test a job's name, array, user or the like"
 _MOST_NEIGHBOURS = 200
 _TOKEN = re.compile(
     r"""(?P<comment>--\[(=*)\[.*?(?:\]\2\]|\Z)|--[^\n]*)|(?P<text>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
@@ -19,6 +21,11 @@ _TOKEN = re.compile(
 )
 _HELD_BACK = re.compile(
     r"\b(?:os\s*\.\s*(?:execute|remove|rename)|io\s*\.\s*popen)\b|\bio\.open\b.*[\"'][wa]\+?b?[\"']"
+)
+# The fields in which a probe differs from the job that it stands for. Any batch job has some script.
+_NOT_OF_A_PROBE = re.compile(
+    r"""\bjob\w*\s*(?:\.|\[\s*["'])(?:name|array_inx|work_dir|environment|dependency|begin_time|requeue|mail_\w+"""
+    r"""|std_\w+|user_name|group_id|default_\w+|script(?=["'\]]*\s*[:,)]))\b"""
 )
 
 
@@ -53,13 +60,18 @@ def sources(folder: Folder) -> dict[str, str]:
 
 def held_back(texts: dict[str, str]) -> list[str]:
     """Where the scripts would start a program or change a file."""
-    return [
-        f"{name} line {number}"
-        for name, text in texts.items()
-        if name.endswith(".lua")
-        for number, line in enumerate(_TOKEN.sub(_unless_a_comment, text).split("\n"), 1)
-        if _HELD_BACK.search(line[:1000])
-    ]
+    return [place for place, line in _code(texts) if _HELD_BACK.search(line)]
+
+
+def unseen(texts: dict[str, str]) -> dict[str, str]:
+    """The lines that would treat a user's job otherwise than a probe, by their places."""
+    return {place: line for place, line in _code(texts) if _NOT_OF_A_PROBE.search(line.partition("slurm.log_")[0])}
+
+
+def _code(texts: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for name in (name for name in texts if name.endswith(".lua")):
+        for number, line in enumerate(_TOKEN.sub(_unless_a_comment, texts[name]).split("\n"), 1):
+            yield f"{name} line {number}", line[:1000]
 
 
 def digest(text: str) -> str:

@@ -21,7 +21,7 @@ from grescheck.model.units import parse_count, parse_indexes, parse_minutes
 from grescheck.sandbox.conf import keys, lua
 from grescheck.sandbox.conf.folder import Folder
 from grescheck.sandbox.conf.gres import detection_in, files_of, lines_by_node
-from grescheck.sandbox.conf.lines import Line, head
+from grescheck.sandbox.conf.lines import Line, head, in_folder, value_of
 from grescheck.sandbox.conf.nodes import Nodes
 from grescheck.sandbox.conf.topology import YAML, read_yaml
 from grescheck.sandbox.conf.values import NO, NO_LIMIT, YES, folded, items, names
@@ -75,7 +75,14 @@ def of_files(folder: Folder) -> dict[str, str]:
         found.update({f"{prefix}{key}": value for key, value in lists.items()})
     for at, topology in enumerate(read_yaml(folder)):
         found[f"{YAML}: {topology.get('topology', at)}"] = json.dumps(topology, sort_keys=True, default=str)
-    found.update({name: lua.digest(text) for name, text in lua.sources(folder).items()})
+    texts = lua.sources(folder)
+    found.update({name: lua.digest(text) for name, text in texts.items()})
+    if unseen := lua.unseen(texts):
+        found[f"{lua.JOB_SUBMIT}: {lua.UNSEEN}"] = lua.digest("\n".join(unseen.values()))
+    # It can change what every task sees.
+    if (script := in_folder(folder.path, value_of(folder.general, "TaskProlog"))) and os.access(script, os.R_OK):
+        code = re.sub(r"(?m)^\s*#.*", "", folder.reader.text(script))
+        found["TaskProlog's text"] = _hidden("TaskProlog's text", " ".join(code.split()))
     for name in (name for name in keys.OTHER_FILES if os.access(folder.path / name, os.R_OK)):
         text = folder.reader.text(folder.path / name)
         code = lua.digest(text) if name.endswith(".lua") else " ".join(re.sub("#.*", "", text).split())
