@@ -8,6 +8,16 @@ import pytest
 from support import GRESCHECK, ROOT
 
 
+@pytest.mark.parametrize(
+    ("codes", "worst"), [("0 0 0 0 0", 0), ("0 0 10 0 0", 10), ("0 4 10 0 0", 4), ("0 10 4 0 0", 4), ("4 1 4 10 0", 1)]
+)
+def test_a_busy_night_hides_no_error(codes, worst, tmp_path):
+    _, night = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/nightly.md").read_text(), re.DOTALL)
+    (tmp_path / "checks").mkdir()
+    parts = f"codes='{codes}'; grescheck() {{ set -- $codes; first=$1; shift; codes=$*; return $first; }}"
+    assert subprocess.run(["/bin/sh", "-c", f"{parts}\n{night}"], env={"HOME": str(tmp_path)}).returncode == worst
+
+
 @pytest.mark.exhaustive
 def test_the_recipe(cluster):
     setup, night = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/nightly.md").read_text(), re.DOTALL)

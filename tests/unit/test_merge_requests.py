@@ -122,6 +122,7 @@ def test_a_weight_moves_a_job_and_a_new_name_does_not(old, new, node, expected, 
         ("  return", "if job_desc.array_inx then job_desc.time_limit = 9 end return", True),
         ("  return", 'slurm.log_info("%s", job_desc.name) return', False),
         ("  return", "job_desc.time_limit = 9 return", False),
+        ("JobSubmit", "TopologyPlugin=topology/tree\nJobSubmit", True),
         ("MaxTime=60", "MaxTime=30", False),
         ("MaxTime=60", "MaxTime=60\nPartitionName=new Nodes=g1 AllowGroups=staff", False),
         ("g[1-100]", "g[1-101]", False),
@@ -131,6 +132,13 @@ def test_a_change_that_no_twin_shows_is_told_apart(old, new, is_unseen, tmp_path
     found = changed(tmp_path, old, new)
     assert found
     assert any(each.is_beyond_a_twin(enforces=False) for each in found) == is_unseen
+
+
+def test_a_deleted_plugin_is_no_change_that_a_twin_shows(tmp_path):
+    old, new = site(tmp_path / "old"), site(tmp_path / "new")
+    (tmp_path / "new/job_submit.lua").unlink()
+    [found] = differences(settings_of(old), settings_of(new))
+    assert (found.name, found.is_beyond_a_twin(enforces=False)) == ("job_submit.lua", True)
 
 
 def test_a_further_node_differs_alone(tmp_path):

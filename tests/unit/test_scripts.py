@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grescheck.model.batchscript import Mistake, read_header
+from grescheck.model.batchscript import Mistake, has_directives, read_header
 from grescheck.model.features import features_in, meets
 from grescheck.model.option_names import BadOption, Getopt
 from grescheck.model.options import parse_options
@@ -196,6 +197,12 @@ def test_a_script_as_people_save_it(tmp_path, encoding, line_end, is_refused):
         ["-G2"],
         is_refused,
     )
+
+
+def test_a_log_of_blank_lines_is_passed_over_at_once():
+    started = time.process_time()
+    assert not has_directives("\n" * 100_000)
+    assert time.process_time() - started < 1
 
 
 def test_no_file_of_a_folder_stops_the_search(tmp_path):

@@ -38,7 +38,7 @@ class Header:
 
 
 def has_directives(script: str) -> bool:
-    return bool(re.search(r"^\s*#+ ?SBATCH|^#(SLURM|PBS|BSUB)\s", script, re.MULTILINE))
+    return bool(re.search(r"^[ \t]*#+ ?SBATCH|^#(SLURM|PBS|BSUB)\s", script, re.MULTILINE))
 
 
 def read_header(script: str, release: Release) -> Header:

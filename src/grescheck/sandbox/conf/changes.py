@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from grescheck.model import hostlist
 from grescheck.sandbox.conf import keys, lua
+from grescheck.sandbox.conf.summary import MISSING
 from grescheck.sandbox.conf.values import items
 
 _OF_NODES = re.compile(r"(nodes|gres\.conf for) (\S+): (.*)")
@@ -47,7 +48,7 @@ class Difference(NamedTuple):
             changed = set(items(self.old)) ^ set(items(self.new))
             return any(re.fullmatch(keys.DROPPED_WORDS[self.key][0], name) for name in changed)
         is_lacking = _NOT_IN_A_TWIN.fullmatch(self.key) or (not enforces and _ONLY_IF_ENFORCED.fullmatch(self.key))
-        return self.key == lua.UNSEEN or (bool(is_lacking) and not self.is_whole)
+        return self.key == lua.UNSEEN or MISSING in (self.old, self.new) or (bool(is_lacking) and not self.is_whole)
 
 
 def differences(old: dict[str, str], new: dict[str, str]) -> list[Difference]:

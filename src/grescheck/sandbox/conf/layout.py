@@ -21,7 +21,7 @@ from grescheck.sandbox.conf.gres import NodeGres, gres_by_node, with_sockets
 from grescheck.sandbox.conf.lines import Line, value_of
 from grescheck.sandbox.conf.nodes import Nodes, defaults_of, partition_of
 from grescheck.sandbox.conf.own import OwnLines, SiteTwin, Values
-from grescheck.sandbox.conf.topology import topology_files
+from grescheck.sandbox.conf.topology import needs_a_file, topology_files
 from grescheck.sandbox.conf.values import is_on, items
 from grescheck.sandbox.twin import cut_to_size, enforced_if_asked, some
 
@@ -141,7 +141,7 @@ class Draft:
         else:
             lists["JobSubmitPlugins"] = [name for name in plugins if not name.endswith("lua")]
             self._notes.append(f"JobSubmitPlugins=lua: there is no {lua.JOB_SUBMIT} beside slurm.conf")
-        needs_file = re.search("tree|block|ring|hypercube", values.get("TopologyPlugin", ""))
+        needs_file = needs_a_file(values.get("TopologyPlugin", ""))
         if needs_file and not any(name.startswith("topology") for name in files):
             self._notes.append(f"TopologyPlugin={values.pop('TopologyPlugin')}: there is no topology.conf beside it")
         return {**values, **{key: ",".join(words) for key, words in lists.items() if words}}

@@ -23,11 +23,12 @@ from grescheck.sandbox.conf.folder import Folder
 from grescheck.sandbox.conf.gres import detection_in, files_of, lines_by_node
 from grescheck.sandbox.conf.lines import Line, head, in_folder, value_of
 from grescheck.sandbox.conf.nodes import Nodes
-from grescheck.sandbox.conf.topology import YAML, read_yaml
+from grescheck.sandbox.conf.topology import CONF, YAML, needs_a_file, read_yaml
 from grescheck.sandbox.conf.values import NO, NO_LIMIT, YES, folded, items, names
 from grescheck.sandbox.configuration import allocation_keys, hardware_keys, partition_keys
 
 Pairs = Iterator[tuple[str, str]]
+MISSING = "needed, but not in the folder"
 
 _SECRET_KEYS = re.compile(
     r"Pass|^Auth(Info|AltParameters)|HttpAuth|^JobComp(Loc|Host|Params)|StorageLoc|^SchedulerAuth|PrivateKey"
@@ -77,7 +78,12 @@ def of_files(folder: Folder) -> dict[str, str]:
         found[f"{YAML}: {topology.get('topology', at)}"] = json.dumps(topology, sort_keys=True, default=str)
     texts = lua.sources(folder)
     found.update({name: lua.digest(text) for name, text in texts.items()})
-    if unseen := lua.unseen(texts):
+    runs_lua = "lua" in value_of(folder.general, "JobSubmitPlugins")
+    if runs_lua and lua.JOB_SUBMIT not in texts:
+        found[lua.JOB_SUBMIT] = MISSING
+    if needs_a_file(value_of(folder.general, "TopologyPlugin")) and not (folder.topology or read_yaml(folder)):
+        found[CONF] = MISSING
+    if runs_lua and (unseen := lua.unseen(texts)):
         found[f"{lua.JOB_SUBMIT}: {lua.UNSEEN}"] = lua.digest("\n".join(unseen.values()))
     # It can change what every task sees.
     if (script := in_folder(folder.path, value_of(folder.general, "TaskProlog"))) and os.access(script, os.R_OK):

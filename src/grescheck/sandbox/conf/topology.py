@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container
 from typing import Any
 
@@ -44,6 +45,10 @@ def topology_files(folder: Folder, kept: Container[str], is_whole: bool, notes: 
                     topology[kind][key] = _with_only(kept, listed, [Setting(key, "", YAML, 1)] * len(listed))
         files[YAML] = yaml.safe_dump(topologies, sort_keys=False, explicit_start=True, width=2**30)
     return files
+
+
+def needs_a_file(plugin: str) -> bool:
+    return bool(re.search("tree|block|ring|hypercube", plugin))
 
 
 def read_yaml(folder: Folder) -> list[dict[str, Any]]:
