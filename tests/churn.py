@@ -137,6 +137,8 @@ class Load:
         ]
 
     def __enter__(self):
+        for name in USERS:  # these outlast every audit, so that none finds the cluster empty
+            as_user(self._cluster.client, name).output("salloc", "--no-shell", "--chdir=/", "--gres=gpu:a100:1")
         for thread in self._threads:
             thread.start()
         return self

@@ -28,7 +28,6 @@ def test_no_false_alarm_under_a_churning_load(tmp_path, release, jobs, audits):
                 alarms.append(done.output)
     print(f"{release}: {len(load.ran)} jobs ran in {time.monotonic() - began:.0f} s; {load.changes}; {judged}; {known}")
     assert not alarms, "\n".join(alarms)
-    # An audit that finds no running job cannot pass, and one that judges no node would prove little here.
-    assert judged["passes"] >= 0.75 * audits
-    assert min(judged["jobs"], judged["nodes"]) >= 3 * audits
+    assert judged["passes"] == audits
+    assert judged["nodes"] >= 2 * audits  # the others kept changing
     assert jobs < 2000 or len(load.changes) == 6

@@ -17,7 +17,7 @@ from grescheck.slurm.asked import recorded
 from grescheck.slurm.client import Client
 from grescheck.slurm.discovery import discover_nodes, parse_nodes
 from grescheck.slurm.fields import records
-from grescheck.slurm.free_text import show_jobs, show_nodes, show_requests
+from grescheck.slurm.free_text import show_nodes, show_requests
 from grescheck.slurm.jobrecord import parse_job
 from grescheck.slurm.queue import all_jobs
 from grescheck.slurm.snapshot import SHOW_JOBS, agree, has_nodes, trusted_records
@@ -44,13 +44,16 @@ def readable_nodes(client: Client) -> tuple[tuple[Node, ...], list[str]]:
         return nodes, problems
 
 
-def read_records(client: Client, cluster: Cluster, sees_all_jobs: bool) -> Records:
-    """The snapshot has the nodes as they were just discovered."""
+def read_records(client: Client, cluster: Cluster, sees_all_jobs: bool, only: Collection[str] | None = None) -> Records:
+    """At first, with the nodes as they were just discovered. `only` reads those nodes again, and parses no others."""
+    nodes = cluster.nodes if only is None else _nodes(client, only)[0]
     text = show_requests(client, *SHOW_JOBS)
     queue = all_jobs(client)
-    trusted, found = trusted_records(text, queue), Records(Snapshot(cluster, cluster.nodes, (), sees_all_jobs, queue))
-    agreeing = []
+    trusted, agreeing = trusted_records(text, queue), []
+    found = Records(Snapshot(cluster, nodes, (), sees_all_jobs, queue, _resized(trusted)))
     for listing in filter(has_nodes, queue):
+        if only is not None and not any(name in only for name in listing.nodes):
+            continue
         try:
             job = parse_job(trusted[listing.job_id]) if listing.job_id in trusted else None
             if job and agree(job, listing):
@@ -61,23 +64,8 @@ def read_records(client: Client, cluster: Cluster, sees_all_jobs: bool) -> Recor
                 found.missed.append(listing)
         except NotUnderstood as error:
             found.unreadable[listing] = f"job {listing.job_id}: {first_line(error)}"
-    found.snapshot = dataclasses.replace(found.snapshot, jobs=tuple(agreeing), resized=_resized(trusted))
+    found.snapshot = dataclasses.replace(found.snapshot, jobs=tuple(agreeing))
     return found
-
-
-def read_again(client: Client, first: Snapshot, names: Collection[str]) -> Snapshot:
-    """Three queries, as for any snapshot. Only what bears on those nodes is parsed."""
-    nodes, _ = _nodes(client, names)
-    text = show_jobs(client, *SHOW_JOBS)
-    queue = all_jobs(client)
-    trusted, jobs = trusted_records(text, queue), []
-    for listing in (each for each in filter(has_nodes, queue) if any(name in names for name in each.nodes)):
-        try:
-            job = parse_job(trusted[listing.job_id])
-        except (KeyError, NotUnderstood):
-            continue
-        jobs += [job] if agree(job, listing) else []
-    return Snapshot(first.cluster, nodes, tuple(jobs), first.sees_all_jobs, queue, _resized(trusted))
 
 
 def _resized(trusted: dict[int, str]) -> tuple[Allocation, ...]:

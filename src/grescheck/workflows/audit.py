@@ -17,11 +17,12 @@ from grescheck.model.job import Job
 from grescheck.model.recorded import Accounted, Recorded
 from grescheck.model.scope import choose_partition
 from grescheck.model.site import Submit
+from grescheck.model.snapshot import Snapshot
 from grescheck.model.states import JobState
 from grescheck.rules.judge import Violation
 from grescheck.slurm.accounted import ended_jobs, resized_among
 from grescheck.slurm.discovery import controller_started
-from grescheck.slurm.records import Records, first_line, read_again, read_records
+from grescheck.slurm.records import Records, first_line, read_records
 from grescheck.target.base import Target
 from grescheck.workflows.accounted_jobs import judge_accounted
 from grescheck.workflows.audited_nodes import NodeVerdicts, judge_nodes
@@ -116,19 +117,20 @@ def examine_nodes(target: Target, records: Records, names: Collection[str], star
     connection, first = target.connection, records.snapshot
     by_id = {each.allocation.job_id: each for each in records.jobs}
 
+    def read_again(chosen: Collection[str]) -> Snapshot:
+        again = connection.patiently(
+            lambda: read_records(connection.client, first.cluster, first.sees_all_jobs, chosen)
+        )
+        by_id.update({each.allocation.job_id: each for each in again.jobs})  # a known defect may be a new job's
+        job_of.cache_clear()
+        return again.snapshot
+
     @functools.cache
     def job_of(job_id: int) -> Job | None:
         return judge_record(by_id[job_id], first.cluster, started).job if job_id in by_id else None
 
-    return dict(
-        judge_nodes(
-            first,
-            names,
-            {name for listing in records.unreadable for name in listing.nodes},
-            lambda chosen: connection.patiently(lambda: read_again(connection.client, first, chosen)),
-            job_of,
-        )
-    )
+    unreadable = {name for listing in records.unreadable for name in listing.nodes}
+    return dict(judge_nodes(first, names, unreadable, read_again, job_of))
 
 
 def _add(found: Audit, tallies: Tallies, record: Recorded | Accounted, judged: Callable[[], Verdicts]) -> None:
