@@ -5,7 +5,9 @@ import pytest
 from grescheck.checks import (
     ACCOUNTING,
     GPUS_ACCOUNTED,
+    SANDBOX,
     SHARED_NODES,
+    Feature,
     Need,
     NoEvidence,
     NotApplicable,
@@ -14,9 +16,11 @@ from grescheck.checks import (
     TurnedAway,
     cases,
     count_of,
+    covers,
     needs,
     require_judged,
     scenario,
+    since,
     spec,
 )
 
@@ -138,3 +142,63 @@ def test_mps_per_job_is_limited(bench, kind):
     under, most = limited(bench.scope, kind, "max_mps_per_job", count_of(node.resources, "mps") // node.gpu_count)
     bench.start(Request(nodelist=node.name, gres=f"mps:{most}", **under)).end()
     assert_held_back(bench, Request(nodelist=node.name, gres=f"mps:{most + 1}", **under), PER_JOB[kind])
+
+
+def whole_nodes(nodes, under):
+    names = ",".join(node.name for node in nodes)
+    return Request(nodes=len(nodes), nodelist=names, gres="gpu:1", exclusive=True, mem=200, **under)
+
+
+@spec("sacctmgr(1)", "MaxTRESPerJob")
+@covers("23.02.4-gres-counted-twice", "23.11.5-exclusive-nodes-pass-limit")
+@needs(LIMITS_ENFORCED, Feature.EXCLUSIVE_TAKES_ALL_GRES)
+@pytest.mark.parametrize("kind", ["qos", "accounts"])
+@scenario(jobs=2, launchers=["sbatch"])
+def test_exclusive_nodes_count_against_a_limit(bench, kind):
+    """An --exclusive job counts each GPU of its nodes once: it runs within the limit, and not on one node more."""
+    scope = bench.scope
+    widest = scope.widest.gpu_count
+    under, most = limited(scope, kind, "max_gpus_per_job", widest + 1)
+    first = scope.node_with(
+        f"at most {most} GPUs, and more than half that", lambda node: most / 2 < node.gpu_count <= most
+    )
+    second = min(
+        (node for node in scope.nodes if node != first and node.gpu_count + first.gpu_count > most),
+        key=lambda node: node.gpu_count,
+        default=None,
+    )
+    bench.start(whole_nodes([first], under)).end()
+    if second:
+        assert_held_back(bench, whole_nodes([first, second], under), PER_JOB[kind])
+
+
+@spec("sacctmgr(1)", "MaxTRESPerJob")
+@covers("23.11.5-several-types-pass-limit")
+@needs(LIMITS_ENFORCED, SHARED_NODES)
+@pytest.mark.parametrize("kind", ["qos", "accounts"])
+@pytest.mark.parametrize("exclusive", [False, True], ids=["named", "exclusive"])
+@scenario(jobs=1, launchers=["sbatch"])
+def test_gpus_of_all_types_count_against_a_limit(bench, kind, exclusive):
+    """A job does not run if its GPUs of several types exceed the limit together."""
+    node = bench.scope.node_with_two_types()
+    under, _ = limited(bench.scope, kind, "max_gpus_per_job", node.gpu_count)
+    every = ",".join(f"gpu:{item.type}:{1 if exclusive else item.count}" for item in node.gpus)
+    assert_held_back(
+        bench, Request(nodelist=node.name, gres=every, exclusive=exclusive, mem=200, **under), PER_JOB[kind]
+    )
+
+
+@spec("squeue(1)", "JOB REASON CODES")
+@covers("24.05.0-limit-named-for-busy-gpus")
+@needs(LIMITS_ENFORCED, SHARED_NODES, since("24.05.0"), SANDBOX)  # the first job is under no limit
+@pytest.mark.parametrize("kind", ["qos", "accounts"])
+@scenario(jobs=2, launchers=["sbatch"])
+def test_a_job_within_its_limit_waits_for_gpus(bench, kind):
+    """A --gpus job within its limit that finds the GPUs busy is not said to wait for the limit, and starts later."""
+    node = bench.scope.widest
+    under, _ = limited(bench.scope, kind, "max_gpus_per_job", node.gpu_count)
+    holder = bench.start(Request(nodelist=node.name, gres=f"gpu:{node.gpu_count}", mem=200))
+    waiter = bench.queue(Request(nodes=1, nodelist=node.name, gpus=1, mem=200, **under))
+    assert "GRES" not in waiter.job.allocation.reason
+    holder.end()
+    assert waiter.wait().ran

@@ -1,6 +1,6 @@
 """Which GPUs each task sees, and the variables that tell it where it is."""
 
-from grescheck.checks import SANDBOX, SHARED_NODES, Feature, Request, cases, needs, spec
+from grescheck.checks import SANDBOX, SHARED_NODES, Feature, Request, cases, covers, needs, spec
 
 pytestmark = needs(SHARED_NODES)
 
@@ -75,6 +75,8 @@ def with_affinity(gpus=None, **options):
 
 
 @spec("srun(1)", "--gres-flags")
+@covers("23.02.1-enforce-binding-ignored", case="one_gpu")
+@covers("25.11.0-enforce-binding-wide-task", case="gpus_on_both_sockets")
 @cases(
     one_gpu=with_affinity(gpus=1, cpus_per_task=2, gres_flags="enforce-binding"),
     gpus_on_both_sockets=with_affinity(cpus_per_task=4, gres_flags="enforce-binding"),

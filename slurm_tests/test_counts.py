@@ -9,6 +9,7 @@ from grescheck.checks import (
     Request,
     cases,
     count_of,
+    covers,
     expects,
     needs,
     spec,
@@ -74,6 +75,7 @@ def test_gpus_per_socket(job):
 
 
 @spec("srun(1)", "--gpus-per-task")
+@covers("25.05.0-list-of-types-per-task", case="list_of_types")
 @cases(
     one_task=Request(ntasks=1, gpus_per_task=1),
     four_tasks=Request(ntasks=4, gpus_per_task=1),
@@ -107,6 +109,7 @@ def test_tres_per_task(job):
 
 
 @spec("srun(1)", "--ntasks-per-gpu")
+@covers("23.02.3-ntasks-per-gpu-layout", case="gpus_from_tasks")
 @cases(
     tasks_from_gpus=Request(nodes=1, gpus=2, ntasks_per_gpu=2),
     tasks_from_gres=Request(gres="gpu:2", ntasks_per_gpu=1),

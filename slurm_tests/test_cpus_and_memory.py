@@ -7,6 +7,7 @@ from grescheck.checks import (
     SHARED_NODES,
     Request,
     cases,
+    covers,
     expects,
     needs,
     require_judged,
@@ -142,6 +143,7 @@ def test_max_mem_per_cpu(job):
 
 
 @spec("scontrol(1)", "show job")
+@covers("25.05.0-requested-memory-default", case="default_memory")
 @needs(MEMORY_TRACKED)
 @cases(
     launchers=["sbatch"],

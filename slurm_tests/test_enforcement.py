@@ -1,5 +1,7 @@
 """What cgroups let a task do."""
 
+import pytest
+
 from grescheck.checks import (
     DEVICES_CONSTRAINED,
     MEMORY_CONSTRAINED,
@@ -9,8 +11,10 @@ from grescheck.checks import (
     NotApplicable,
     Request,
     cases,
+    covers,
     needs,
     scenario,
+    since,
     spec,
 )
 
@@ -60,3 +64,27 @@ def test_the_memory_limit_is_what_was_allocated(job):
             if not task.memory_limits:
                 raise NoEvidence(f"tasks on {node.name} cannot read their cgroup")
             assert min(task.memory_limits) <= node.memory * 2**20 * (allowed + 0.01)
+
+
+@spec("srun(1)", "--gpu-bind, --gres-flags")
+@covers("24.11.5-map-on-part-of-a-node", case="map")
+@covers("24.05.2-task-sharing-indexes", case="task_sharing")
+@needs(DEVICES_CONSTRAINED)
+@pytest.mark.parametrize(
+    "binding",
+    [
+        pytest.param({"gpus": 2, "gpu_bind": "map_gpu:1,0"}, id="map", marks=needs(since("24.11.5"))),
+        pytest.param({"gpus": 2, "gpu_bind": "mask_gpu:0x2,0x1"}, id="mask", marks=needs(since("24.11.5"))),
+        pytest.param(
+            {"gpus_per_task": 1, "gres_flags": "allow-task-sharing"}, id="task_sharing", marks=needs(since("24.05.2"))
+        ),
+    ],
+)
+@scenario(jobs=2, launchers=["srun"])
+def test_binding_beside_another_job(bench, binding):
+    """In a cgroup, a task is told one GPU by the job's own numbering, whichever of the node's GPUs the job has."""
+    node = bench.scope.node_with("four free GPUs", lambda node: node.free_gpus >= 4)
+    bench.start(Request(nodelist=node.name, gres="gpu:2", mem=200))
+    job = bench.run(Request(nodes=1, nodelist=node.name, ntasks=2, mem=200, **binding))
+    assert [len(task.devices) for task in job.tasks] == [1, 1]
+    assert not any(task.view.is_unset for task in job.tasks)

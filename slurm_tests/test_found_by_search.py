@@ -1,6 +1,6 @@
 """The smallest request for each defect that `grescheck explore` found. The rules judge them."""
 
-from grescheck.checks import EITHER, SANDBOX, NotApplicable, Request, cases, expects, needs, spec
+from grescheck.checks import EITHER, SANDBOX, NotApplicable, Request, cases, covers, expects, needs, spec
 
 # Some of these are odd enough that a production controller should be spared them.
 pytestmark = [spec("srun(1)", "OPTIONS"), needs(SANDBOX), expects(EITHER)]
@@ -18,6 +18,8 @@ def where_it_applies(**options):
     return case
 
 
+@covers("25.05.1-ntasks-per-gpu-with-cpus-pends", case="per_node_tasks_pend")
+@covers("25.11.0-lone-task-not-bound", case="lone_task_is_not_bound")
 @cases(
     launchers=["srun"],
     ntasks_per_gpu_with_cpus_refused=where_it_applies(ntasks_per_gpu=1, gpus=2, cpus_per_task=2),
@@ -69,6 +71,7 @@ def test_a_request_from_the_search(job):
     assert job.refused or job.allocation.gpu_count > 0
 
 
+@covers("25.05.1-step-inherits-ntasks-per-gpu", case="ntasks_per_gpu_step_is_fatal")
 @cases(
     launchers=["sbatch"],
     gpus_beyond_its_nodes_runs=where_it_applies(ntasks_per_node=1, gpus=5),

@@ -7,6 +7,7 @@ from grescheck.checks import (
     Need,
     Request,
     cases,
+    covers,
     heterogeneous,
     needs,
     spec,
@@ -40,10 +41,14 @@ def test_a_step_takes_a_subset(job):
 
 
 @spec("srun(1)", "--gres=none")
+@covers("23.02.5-step-gres-none", case="in_a_gpus_per_node_job")
 @cases(
     launchers=WITH_A_SCRIPT,
     in_a_gpus_job=with_steps(Request(nodes=1, gpus=2), Request(gres="none")),
     in_a_gres_job=with_steps(Request(gres="gpu:2"), Request(gres="none")),
+    in_a_gpus_per_node_job=with_steps(Request(gpus_per_node=2), Request(gres="none")),
+    in_a_gpus_per_task_job=with_steps(Request(ntasks=1, gpus_per_task=2), Request(gres="none")),
+    by_a_count_of_zero=with_steps(Request(gres="gpu:2"), Request(gres="gpu:0")),
 )
 def test_a_step_without_gpus(job):
     """A step with --gres=none sees no GPU."""
@@ -79,6 +84,7 @@ def test_overlap(job):
 
 
 @spec("srun(1)", "--cpus-per-gpu")
+@covers("23.11.0-step-cpus-per-gpu")
 @cases(launchers=WITH_A_SCRIPT, two=with_steps(TWO_GPUS, Request(ntasks=1, gpus=1, cpus_per_gpu=2)))
 def test_cpus_per_gpu_on_a_step(job):
     """A step's --cpus-per-gpu gives it that many CPUs; older manuals promise only that it starts."""
@@ -88,6 +94,7 @@ def test_cpus_per_gpu_on_a_step(job):
 
 
 @spec("srun(1)", "--gpus-per-node")
+@covers("24.11.0-step-gpus-over-per-node")
 @cases(launchers=WITH_A_SCRIPT, gpus=with_steps(Request(gpus_per_node=2), Request(ntasks=1, gpus=1)))
 def test_a_steps_gpus_beside_inherited_gpus_per_node(job):
     """A step that names --gpus starts although it inherits the job's --gpus-per-node."""

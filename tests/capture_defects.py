@@ -1,6 +1,7 @@
 """Captures the real evidence of each known defect: `python tests/capture_defects.py RELEASE|PREFIX ...`.
 
-Each reproducer is tried on these in turn, until one of them shows the defect. What is captured already is kept.
+Each reproducer is tried on these in turn, until one of them shows the defect. The newest release also gives each of
+its defects a job with its whole record, for the reports in docs/defects.md. What is captured already is kept.
 """
 
 import sys
@@ -9,7 +10,7 @@ from dataclasses import replace
 from typing import Optional
 
 import msgspec
-from support import ROOT, judged_jobs, submission
+from support import RELEASES, ROOT, judged_jobs, submission
 
 from grescheck.defects.shipped import known_defects
 from grescheck.model.evidence import Evidence
@@ -20,6 +21,8 @@ from grescheck.sandbox.installation import find_installation
 from grescheck.sandbox.layouts import load_layout
 
 FILE = ROOT / "fixtures/defects.jsonl"
+FOR_REPORTS = ROOT / "fixtures/reports.jsonl"
+NEWEST = RELEASES[-1]
 # The others need an upgrade or several jobs, and have tests of their own.
 OF_JOBS = [defect for defect in known_defects() if not defect.reproducer.startswith(("grescheck ", "sh -c"))]
 
@@ -34,13 +37,13 @@ class Captured(msgspec.Struct, omit_defaults=True):
 
     @property
     def job(self):
-        cluster = msgspec.structs.replace(load_layout(_layout(self.where)), version=self.version)
+        cluster = msgspec.structs.replace(load_layout(layout_of(self.where)), version=self.version)
         sent = submission(self.command)
         return Job(sent, sent.requests, cluster, self.evidence, self.surroundings)
 
 
-def captured():
-    return msgspec.json.Decoder(Captured).decode_lines(FILE.read_bytes())
+def captured(file=FILE):
+    return msgspec.json.Decoder(Captured).decode_lines(file.read_bytes())
 
 
 def reproduced(reproducers, slurm):
@@ -50,11 +53,11 @@ def reproduced(reproducers, slurm):
         commands[where][where, command] = submission(command)
     jobs = {}
     for where, each in commands.items():
-        jobs.update(judged_jobs(each, slurm, _layout(where), where.partition("+")[2] or None))
+        jobs.update(judged_jobs(each, slurm, layout_of(where), where.partition("+")[2] or None))
     return jobs
 
 
-def _layout(where):
+def layout_of(where):
     name = where.partition("+")[0]
     return str(ROOT / name) if "/" in name else name
 
@@ -67,7 +70,7 @@ def main(choices):
     wanted = {(defect.id, *each): defect for defect in OF_JOBS for each in defect.reproducers}
     found = {key: each for each in captured() if (key := (each.defect, each.where, each.command)) in wanted}
     for slurm in choices:
-        release = find_installation(slurm).release
+        release = find_installation(slurm).version
         missing = {key: each for key, each in wanted.items() if key not in found and each.is_in(release)}
         jobs = reproduced([key[1:] for key in missing], slurm)
         for key, defect in missing.items():
@@ -79,5 +82,24 @@ def main(choices):
     print("".join(f"not shown: {' '.join(key)}\n" for key in wanted if key not in found), end="")
 
 
+def capture_for_reports():
+    wanted = [defect for defect in OF_JOBS if defect.is_in(NEWEST)]
+    earlier = {(each.defect, each.where, each.command): each for each in captured(FOR_REPORTS)}
+    missing = [defect for defect in wanted if not any((defect.id, *each) in earlier for each in defect.reproducers)]
+    jobs = reproduced([each for defect in missing for each in defect.reproducers], NEWEST)
+    for defect in missing:
+        for where, command in defect.reproducers:
+            if _shows(defect, job := jobs[where, command]):
+                evidence = Captured(defect.id, where, command, job.cluster.version, job.evidence, job.surroundings)
+                earlier[defect.id, where, command] = evidence
+                break
+        else:
+            print(f"no report: {defect.id}")
+    keys = [(defect.id, *each) for defect in wanted for each in defect.reproducers]
+    FOR_REPORTS.write_bytes(msgspec.json.Encoder().encode_lines(earlier[key] for key in keys if key in earlier))
+
+
 if __name__ == "__main__":
     main(sys.argv[1:])
+    if NEWEST in sys.argv:
+        capture_for_reports()

@@ -98,6 +98,10 @@ def other_memory(change):
             size = int(job.allocation.requested_tres.get("mem", "0M")[:-1]) + abs(change)
             return _with(job, requested_tres={**job.allocation.requested_tres, "mem": f"{size}M"})
         tracked = _grants(job) and job.cluster.tracks_memory(job.partition) and _grants(job)[0].memory + change >= 0
+        if tracked and change < 0 < job.cluster.memory_limits(job.partition).max_mem_per_cpu < _memory_for(
+            job, "mem_per_cpu"
+        ):
+            return None  # Slurm may round each CPU's share down
         return _with_node(job, 0, memory=_grants(job)[0].memory + change) if tracked else None
 
     return spoil

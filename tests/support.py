@@ -14,7 +14,7 @@ import pytest
 
 from grescheck.jobs.pool import Pool
 from grescheck.model.options import parse_components
-from grescheck.model.submission import Submission
+from grescheck.model.submission import Submission, with_steps
 from grescheck.polling import poll
 from grescheck.results import record
 from grescheck.sandbox.cluster import Daemon
@@ -244,7 +244,10 @@ def judged_jobs(submissions, release=DEFAULT_RELEASE, layout=None, occupancy=Non
 
 
 def submission(command):
-    """From a command line such as `sbatch -H --gpus=2`."""
+    """From a command line such as `sbatch -H --gpus=2`. Steps may follow, each after a `; `."""
+    command, *steps = command.split("; ")
+    if steps:
+        return with_steps(submission(command), *(submission(step).requests[0] for step in steps))
     if command.startswith(prefix := "grescheck check --launcher=slurmrestd --"):
         return submission(command.replace(prefix, "sbatch")).but(through_rest=True)
     launcher, *words = shlex.split(command)

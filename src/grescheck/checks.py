@@ -27,6 +27,7 @@ from grescheck.plugin.declarations import (
     needs,
     require_judged,
     scenario,
+    since,
     spec,
 )
 from grescheck.sandbox.features import SITE
@@ -64,6 +65,7 @@ __all__ = [
     "needs",
     "require_judged",
     "scenario",
+    "since",
     "spec",
     "with_steps",
 ]

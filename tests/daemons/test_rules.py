@@ -34,6 +34,8 @@ COMMANDS = {
     "long_map": "srun -w n2 -n3 --gpus=4 --gpu-bind=map_gpu:1,0,2",
     "closest": "srun -w n2 -n2 --gpus=2 --gpu-bind=closest",
     "binding": "srun -w n2 -c2 --gpus=1 --gres-flags=enforce-binding",
+    "typed_step": "sbatch -w n1 -n2 --gres=gpu:a100:1,gpu:v100:1; srun -n1 -c2 --gres=gpu:v100:1",
+    "type_list": "srun -w n1 -N1 --gpus=a100:1,v100:1",
     "shard": "srun --gres=shard:2",
     "mps": "srun --gres=mps:50",
     "node_limit": "srun -p max_mem_node --gpus=1 --mem=1000",
@@ -112,10 +114,12 @@ def sees(devices):
     )
 
 
+def step_is_told(**variables):
+    return lambda job: evidence(steps=first_of(job.steps, tasks=with_variables(job.steps[0].tasks, variables)))(job)
+
+
 def step_sees(devices):
-    return lambda job: evidence(
-        steps=first_of(job.steps, tasks=with_variables(job.steps[0].tasks, {"CUDA_VISIBLE_DEVICES": devices}))
-    )(job)
+    return step_is_told(CUDA_VISIBLE_DEVICES=devices)
 
 
 def cluster(part, **changes):
@@ -225,6 +229,10 @@ SPOILT = {
     ),
     "steps.disjoint": ("steps", lambda job: step_sees(job.steps[1].tasks[0].devices[0])(job)),
     "steps.gpu_count": ("steps", step_sees("0,1")),
+    "admission.runs_on_one_node": ("type_list", evidence(outcome=Outcome.REFUSED, allocations=(), own_steps=())),
+    "steps.cpus": ("typed_step", step_is_told(SLURM_CPUS_ON_NODE="1")),
+    "steps.gpu_type": ("typed_step", step_is_told(SLURM_STEP_GPUS="0")),
+    "steps.start": ("typed_step", lambda job: evidence(steps=first_of(job.steps, status=1, tasks=()))(job)),
     "steps.own": ("split", own_step(status=1, tasks=())),
     "steps.within_job": ("steps", step_sees("3")),
     "tasks.count": ("tasks", lambda job: own_step(tasks=job.tasks[:1])(job)),

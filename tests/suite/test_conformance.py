@@ -56,6 +56,7 @@ def test_a_released_baseline_compares_as_unchanged(full_run, tmp_path, release, 
     (tmp_path / "run.json").write_bytes(gzip.decompress((RELEASED / f"{release}-{layout}.json.gz").read_bytes()))
     old, new = record.load(tmp_path), full_run(release, layout).run
     changes = [change for change in compare(old, new).changes if not change.id.startswith(RELEASED_COPIES)]
+    changes = [change for change in changes if (change.kind, change.old) != (Kind.NEW_COVERAGE, "absent")]
     assert [change for change in changes if change.kind is not Kind.UNCHANGED] == []
     # compare passes over a key that only one side has, so it would miss one that was renamed.
     keys = [{result.id: [sorted(job.behaviour) for job in result.jobs] for result in run.results} for run in (old, new)]

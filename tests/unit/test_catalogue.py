@@ -1,5 +1,6 @@
 """The suite's breadth, and the documents that are made from it. UPDATE_DOCS=1 rewrites those."""
 
+import collections
 import importlib.util
 import inspect
 import itertools
@@ -8,11 +9,14 @@ import re
 
 import pytest
 from broken_sites import BROKEN_SITES
+from capture_defects import FOR_REPORTS, NEWEST, OF_JOBS, captured
+from defect_reports import reports
 from msgspec.structs import replace
 from reference import reference, table, undescribed
 from support import LAYOUTS, RELEASES_RUN, ROOT
 
 from grescheck.checks import __all__ as EXPORTS
+from grescheck.defects.fixes import slurm_fixes
 from grescheck.defects.shipped import defect_list, known_defects
 from grescheck.errors import NotApplicable
 from grescheck.model.release import Release
@@ -111,6 +115,82 @@ def test_the_reference_names_and_describes_every_public_member():
     assert set(EXPORTS) <= set(re.findall(r"`(\w+)[`(]", reference()))
 
 
+def covering():
+    """The checks that name each fix, as `name` or `name[case]`."""
+    found = collections.defaultdict(list)
+    for _, function, markers in checks():
+        for marker in (marker for marker in markers if marker.name == "covers"):
+            case = marker.kwargs["case"]
+            assert not case or case in case_names(markers), (function.__name__, case)
+            for fix in marker.args:
+                found[fix].append(f"{function.__name__}[{case}]" if case else function.__name__)
+    return found
+
+
+def case_names(markers):
+    for marker in (marker for marker in markers if marker.name == "parametrize"):
+        ids = marker.kwargs.get("ids") or [getattr(each, "id", each) for each in marker.args[1]]
+        yield from (part for each in ids for part in str(each).split("-"))
+
+
+def test_checks_and_defects_name_only_listed_fixes():
+    listed = [fix.id for fix in slurm_fixes()]
+    assert len(listed) == len(set(listed))
+    assert {*covering(), *(each.fix for each in known_defects() if each.fix)} - set(listed) == set()
+
+
+def test_each_fix_has_a_check_or_says_what_one_would_need():
+    covered = covering()
+    assert [fix.id for fix in slurm_fixes() if not (fix.id in covered or fix.needs)] == []
+
+
+def test_each_defect_of_the_newest_release_has_a_job_for_its_report():
+    assert [each.defect for each in captured(FOR_REPORTS)] == [each.id for each in OF_JOBS if each.is_in(NEWEST)]
+
+
+KINDS_OF_FIXES = {
+    "request": "one request, on an idle cluster",
+    "steps": "steps inside a job",
+    "used": "a partly used node",
+    "restart": "a reconfigure or restart",
+    "update": "a requeue or update",
+    "reservations": "reservations",
+    "limits": "limits and accounting",
+    "affinity": "`Cores=`, threads or CR_ flags",
+    "shares": "shards or MPS",
+    "configuration": "other configuration",
+    "hardware": "hardware or a vendor's library",
+    "json": "REST or JSON",
+}
+
+
+def fixes():
+    covered, listed = covering(), slurm_fixes()
+    counts = [
+        [title, str(len(ids)), str(len(ids & covered.keys()))]
+        for title, ids in (
+            *((title, {fix.id for fix in listed if fix.kind == kind}) for kind, title in KINDS_OF_FIXES.items()),
+            ("**all**", {fix.id for fix in listed}),
+        )
+    ]
+    defects = {each.fix: f"`{each.id}`" for each in known_defects()}
+    with_checks = [
+        [f"`{fix.id}`", fix.bug, ", ".join(f"`{name}`" for name in covered[fix.id]), defects.get(fix.id, "")]
+        for fix in listed
+        if fix.id in covered
+    ]
+    without = [[f"`{fix.id}`", fix.bug, fix.needs] for fix in listed if fix.id not in covered]
+    return (
+        "\n## Slurm's fixes\n\n"
+        "These are the fixes to GRES and TRES in Slurm's changelogs from 23.02.0 to 26.05.3. An id starts with the\n"
+        "version that has the fix. A fix counts if a check sends its trigger on a shipped layout, and asserts the\n"
+        "result. The choice of fixes, their classes and the match with each check are model-labelled.\n\n"
+        f"{table(['To show the bug, it takes', 'Fixes', 'With a check'], counts)}"
+        f"\n### With a check\n\n{table(['Fix', 'The bug', 'Checks', 'Known defect before it'], with_checks)}"
+        f"\n### Without a check\n\n{table(['Fix', 'The bug', 'A check would need'], without)}"
+    )
+
+
 def catalogue():
     text = "## Rules\n\n" + table(
         ["Rule", "Promise", "Source"], [[f"`{rule.id}`", rule.promise, rule.source] for rule in all_rules()]
@@ -127,7 +207,7 @@ def catalogue():
             f"\n## {title}.py\n\n{module.__doc__.splitlines()[0]}\n\n"
             f"{table(['Check', 'Promise', 'Launchers', 'Cases'], rows)}"
         )
-    return text
+    return text + fixes()
 
 
 def defects():
@@ -145,6 +225,7 @@ def defects():
     text = table(["Defect", "What the manual promises", *RELEASES_RUN, "Layout and request", "Workaround"], rows)
     if inferred:
         text += f"\nInferred, not run:\n\n{inferred}"
+    text += f"\n## Reports of the defects in {NEWEST}\n\nEach can be sent to SchedMD as it is.\n\n{reports()}"
     earlier = [[f"`{name}`", f"Now part of `{each.id}`."] for each in known_defects() for name in each.formerly]
     earlier += [[f"`{each.id}`", f"No defect. {each.why}"] for each in defect_list().withdrawn]
     return f"{text}\n## Ids that older runs may name\n\n{table(['Id', 'What it is'], sorted(earlier))}"

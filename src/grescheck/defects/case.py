@@ -10,6 +10,7 @@ from grescheck.model.gres import GPU, count_of
 from grescheck.model.job import Job, Part
 from grescheck.model.node import Node
 from grescheck.model.occupancy import Holder
+from grescheck.model.request import Request
 from grescheck.model.snapshot import Snapshot
 from grescheck.rules.capacity import memory_defaults
 from grescheck.rules.claims import Claim
@@ -25,7 +26,15 @@ class NodeFault(NamedTuple):
 class Case:
     """Without a node's name it is about the job's first node, or the one that it named or the widest."""
 
-    def __init__(self, job: Job, part: Part | None, node_name: str, on_the_node: NodeFault | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        part: Part | None,
+        node_name: str,
+        on_the_node: NodeFault | None = None,
+        step: Request | None = None,
+    ) -> None:
+        self.step = step or Request()  # the further step that the claim is about
         self.fault = on_the_node
         self.job, self.part, self.cluster = job, part, job.cluster
         self.request = part.request if part else job.request

@@ -9,6 +9,7 @@ from typing import Optional
 from msgspec import Struct
 
 from grescheck.defects.facts import OF_A_JOB, OF_AN_UPGRADE, Facts, facts_of, job_of
+from grescheck.defects.fixes import FixId, has_fix
 from grescheck.defects.formulas import facts_in, require_known_facts, value_of
 from grescheck.defects.history_facts import OF_A_HISTORY
 from grescheck.errors import UsageError
@@ -23,7 +24,14 @@ from grescheck.rules.judge import Violation
 from grescheck.rules.registry import RULES
 
 FORMAT = 2
-_SLURM_SAYS_WHY = (Code.RUNS, Code.IS_DECIDED, Code.STEP_STARTS, Code.IS_ACCEPTED, Code.NEW_STEP_STARTS)
+_SLURM_SAYS_WHY = (
+    Code.RUNS,
+    Code.IS_DECIDED,
+    Code.STEP_STARTS,
+    Code.IS_ACCEPTED,
+    Code.NEW_STEP_STARTS,
+    Code.FITTING_STEP_STARTS,
+)
 
 
 class Symptom(Struct, frozen=True, kw_only=True):
@@ -56,6 +64,7 @@ class Defect(Struct, frozen=True, kw_only=True):
     manual: str  # the place that promises otherwise, and what it promises
     first: str  # the releases that have it
     last: str = ""  # empty until a release is seen without it
+    fix: Optional[FixId] = None  # in place of `last`, its entry in slurm-fixes.toml: it ends just before that version
     inferred: str = ""  # which part of that range was not run, and what it rests on
     when: tuple[str, ...]  # formulas that must all hold
     launchers: tuple[Launcher, ...] = tuple(Launcher)
@@ -72,7 +81,11 @@ class Defect(Struct, frozen=True, kw_only=True):
         others = (each.partition(": ") for each in self.other_reproducers)
         return [(self.layout, self.reproducer), *((layout, command) for layout, _, command in others)]
 
-    def is_in(self, release: Release) -> bool:
+    def is_in(self, version: Release | str) -> bool:
+        """A release without a patch level stands for its last version."""
+        release = Release.parse(str(version))
+        if self.fix and has_fix(str(version), self.fix):
+            return False
         return Release.parse(self.first) <= release <= (Release.parse(self.last) if self.last else release)
 
     def explains(self, violation: Violation) -> bool:
@@ -80,7 +93,7 @@ class Defect(Struct, frozen=True, kw_only=True):
 
     def symptom_of(self, violation: Violation) -> Symptom | None:
         candidates = [each for each in self.symptoms if each.rule == violation.rule.id]
-        is_in_range = candidates and self.is_in(violation.subject.cluster.release)
+        is_in_range = candidates and self.is_in(violation.subject.cluster.version)
         facts = facts_of(violation, bool(self.history)) if is_in_range else None
         if facts is None or ((job := job_of(violation)) and job.launcher not in self.launchers):
             return None
@@ -137,5 +150,5 @@ def _require_exact(symptom: Symptom) -> None:
     if symptom.least or symptom.most:
         if symptom.actual or not (facts_in(symptom.least or "0") and facts_in(symptom.most or "0")):
             raise ValueError(f"{symptom.code} needs either `actual`, or a `least` and a `most` that follow from facts")
-    elif not symptom.actual and symptom.code not in (Code.STEP_STARTS, Code.STEP_IS_CREATED):
+    elif not symptom.actual and symptom.code not in (Code.STEP_STARTS, Code.STEP_IS_CREATED, Code.FITTING_STEP_STARTS):
         raise ValueError(f"{symptom.code} does not say what the wrong result is; give `actual`")

@@ -61,6 +61,18 @@ def _nodes_for_gpus(case: Case) -> int:
     return max(len(admit([free], case.cluster).placement), divide_up(count_of(free.in_total), widest or 1))
 
 
+def _gpus_of_preferred_nodes(case: Case) -> int:
+    """On as many nodes as it may have. Slurm prefers the lightest, and among those the ones with the most CPUs."""
+    nodes = sorted(case.candidates, key=lambda node: (node.weight, -node.usable_cpus, -case.gpus_on(node)))
+    return sum(map(case.gpus_on, [node for node in nodes if case.gpus_on(node)][: _nodes_allowed(case)]))
+
+
+def _most_on_one_gpu(case: Case, name: str) -> int:
+    """Of shards or MPS, on the node that the job named, or else on any."""
+    nodes = [case.node] if case.request.nodelist else case.candidates
+    return max(count_of(node.resources, name) // (node.gpu_count or 1) for node in nodes)
+
+
 def _job_gpus(case: Case) -> int:
     part = case.part
     return (part.allocation.gpu_count if part.nodes else count_of(part.allocation.job_gres)) if part else 0
@@ -160,6 +172,7 @@ _OPTIONS: dict[str, Callable[[Case], object]] = {
     "gpus_per_task": lambda case: count_of(case.request.per_task),
     "mps": lambda case: count_of(case.request.all_gres, "mps"),
     "shards": lambda case: count_of(case.request.all_gres, "shard"),
+    "shards_per_task": lambda case: count_of(case.request.per_task, "shard"),
     "type_count": lambda case: len(case.types),
     "type_starts_with_a_digit": lambda case: any(name[0].isdigit() for name in case.types),
     "gpus_of_one_type": lambda case: next((item.count for item in case.request.all_gres), 0),
@@ -192,6 +205,17 @@ _OPTIONS: dict[str, Callable[[Case], object]] = {
     "components_differ_in_gpus": lambda case: len({each.all_gres for each in case.job.requests}) > 1,
     "later_mem_per_gpu": lambda case: max((each.mem_per_gpu or 0 for each in case.job.requests[1:]), default=0),
 }
+# The options that a further step names itself.
+_THE_STEP: dict[str, Callable[[Case], object]] = {
+    "step_has_no_gres": lambda case: case.step.gres == "none",
+    "step_overlaps": lambda case: case.step.overlap,
+    "step_ntasks": lambda case: case.step.ntasks or 0,
+    "step_total_gpus": lambda case: count_of(case.step.in_total),
+    "step_gpus_per_node": lambda case: count_of(case.step.per_node),
+    "step_gpus_per_task": lambda case: count_of(case.step.per_task),
+    "step_type_count": lambda case: len({item.type for item in case.step.all_gres} - {None}),
+    "step_cpus_per_gpu": lambda case: case.step.cpus_per_gpu or 0,
+}
 _SETTINGS: dict[str, Callable[[Case], object]] = {
     "release": lambda case: str(case.cluster.release),
     "def_mem_per_cpu": functools.partial(_default, "def_mem_per_cpu"),
@@ -205,11 +229,15 @@ _SETTINGS: dict[str, Callable[[Case], object]] = {
     "one_task_per_core": functools.partial(_has_flag, "one_task_per_core"),
     "cores_in_blocks": functools.partial(_has_flag, "dist_block"),
     "least_loaded_first": functools.partial(_has_flag, "cr_lln"),
+    "shares_several_gpus": functools.partial(_has_flag, "multiple_sharing_gres_pj"),
+    "enforces_part_limits": lambda case: case.cluster.settings.enforce_part_limits != "no",
     "packs_nodes": functools.partial(_has_flag, "cr_pack_nodes"),
     "memory_of_the_first_node": lambda case: case.cluster.nodes_of(case.partition)[0].usable_memory,
     "cluster_has_shards": lambda case: any(count_of(node.resources, "shard") for node in case.cluster.nodes),
     "cluster_has_mps": lambda case: any(count_of(node.resources, "mps") for node in case.cluster.nodes),
     "others_hold_gpus": lambda case: any(case.free_gpus_on(node) < case.gpus_on(node) for node in case.candidates),
+    "gpus_of_preferred_nodes": _gpus_of_preferred_nodes,
+    "most_on_one_gpu": lambda case: functools.partial(_most_on_one_gpu, case),
     "nodes_with": lambda case: lambda gpus: sum(case.gpus_on(node) >= gpus for node in case.candidates),
     "nodes_with_free": lambda case: lambda gpus: sum(case.free_gpus_on(node) >= gpus for node in case.candidates),
 }
@@ -236,6 +264,7 @@ _THE_JOB_GOT: dict[str, Callable[[Case], object]] = {
 }
 _ON_THE_NODE: dict[str, Callable[[Case], object]] = {
     "node_gpus": _node_gpus,
+    "gpus_of_its_last_type": lambda case: [0, *(item.count for item in case.grant.gres if item.name == GPU)][-1],
     "node_cpus": lambda case: case.grant.cpus,
     "node_memory": lambda case: case.grant.memory,
     "node_tasks": lambda case: len(case.tasks),
@@ -268,7 +297,7 @@ _HARDWARE: dict[str, Callable[[Case], object]] = {
     "slices": lambda case: case.node.has_slices,
     "gpus_of_its_first_type": _gpus_of_its_first_type,
 }
-OF_A_JOB = {**_OPTIONS, **_SETTINGS, **_THE_JOB_GOT, **_ON_THE_NODE, **_HARDWARE, **OF_A_NODE}
+OF_A_JOB = {**_OPTIONS, **_THE_STEP, **_SETTINGS, **_THE_JOB_GOT, **_ON_THE_NODE, **_HARDWARE, **OF_A_NODE}
 OF_AN_UPGRADE: dict[str, Callable[[Upgrade], object]] = {
     "jobs_name_a_type": lambda upgrade: upgrade.typed,
     "lost_gpus": _lost_gpus,
@@ -290,7 +319,11 @@ class Facts:
 
     def on_each_node(self) -> list[Facts]:
         case = self._about
-        return [Facts(Case(case.job, case.part, each.name)) for each in case.grants] if isinstance(case, Case) else []
+        return (
+            [Facts(Case(case.job, case.part, each.name, step=case.step)) for each in case.grants]
+            if isinstance(case, Case)
+            else []
+        )
 
 
 def job_of(violation: Violation) -> Job | None:
@@ -305,5 +338,5 @@ def facts_of(violation: Violation, of_a_history: bool = False) -> Facts | None:
         on_the_node = (part for part in job.parts if violation.claim.node in part.allocation.node_list)
         part = violation.part or next(on_the_node, None) or next(iter(job.parts), None)
         fault = NodeFault(violation.claim, violation.subject) if isinstance(violation.subject, Snapshot) else None
-        return Facts(Case(job, part, violation.claim.node, fault))
+        return Facts(Case(job, part, violation.claim.node, fault, violation.claim.about.get("step")))
     return Facts(violation.subject) if isinstance(violation.subject, Upgrade) else None

@@ -1,10 +1,10 @@
-"""Requests that have crashed a controller. They go only to a sandbox."""
+"""Requests that have crashed a controller, or left GPUs booked. They go only to a sandbox."""
 
 from __future__ import annotations
 
 from grescheck.model.cluster import Cluster
-from grescheck.model.gres import count_of
-from grescheck.model.release import Release
+from grescheck.model.gres import SHARES_OF_A_GPU, count_of
+from grescheck.model.release import Release, is_from
 from grescheck.model.request import Request
 
 _FIRST_SEEN_SAFE = Release(23, 11)
@@ -22,4 +22,13 @@ def hazard(request: Request, cluster: Cluster) -> str | None:
         return "--overcommit with --gpus-per-task and several --sockets-per-node can crash slurmctld 24.11"
     if "--spread-job" in request.unmodelled and total and is_24_11_or_near:
         return "--spread-job with --gpus crashes slurmctld 24.11"
+    shares = [item for item in request.all_gres if item.name in SHARES_OF_A_GPU]
+    if shares and request.exclusive and _is_between(cluster, "23.11.4", "23.11.7"):
+        return "--exclusive with shards or MPS crashes slurmctld 23.11.4 to 23.11.6"
+    if any(item in shares for item in request.per_task) and _is_between(cluster, "23.02.0", "23.02.2"):
+        return "Slurm 23.02.0 and 23.02.1 do not give back the shards or MPS of --tres-per-task"
     return None
+
+
+def _is_between(cluster: Cluster, first: str, fixed: str) -> bool:
+    return is_from(cluster.version, first) and not is_from(cluster.version, fixed)

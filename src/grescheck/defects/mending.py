@@ -16,6 +16,7 @@ from grescheck.model.evidence import DEVICE_VARIABLES, Evidence, NodeGrant, Outc
 from grescheck.model.gres import GPU, Gres, count_of
 from grescheck.model.job import Job, Part
 from grescheck.model.machine import Machine
+from grescheck.model.request import Request
 from grescheck.model.units import divide_up, round_up
 from grescheck.rules.capacity import cpus_per_gpu
 from grescheck.rules.claims import Claim, Code
@@ -32,7 +33,9 @@ def mended(job: Job, excused: Iterable[Violation], expects_refusal: bool) -> Job
         if claim.code is Code.MEMORY_WITHIN_NODE:
             job = _with_a_larger_node(job, claim)
         elif claim.code is Code.STEP_WITHOUT_GRES:
-            job = _with_blind_steps(job)
+            job = _with_blind_step(job, claim.about["step"])
+        elif claim.code is Code.FITTING_STEP_STARTS:
+            job = _with_a_started_step(job, claim.about["step"])
         elif violation.part and (mend := _OF_A_PART.get(claim.code)):
             at = violation.part.job.parts.index(violation.part)
             job = _with_part(job, at, mend(job.parts[at], claim))
@@ -47,12 +50,20 @@ def _with_a_larger_node(job: Job, claim: Claim) -> Job:
     return replace(job, cluster=structs.replace(job.cluster, nodes=nodes))
 
 
-def _with_blind_steps(job: Job) -> Job:
+def _with_blind_step(job: Job, request: Request) -> Job:
     steps = tuple(
-        replace(step, tasks=tuple(_seeing(task, ()) for task in step.tasks)) if step.request.gres == "none" else step
+        replace(step, tasks=tuple(_seeing(task, ()) for task in step.tasks)) if step.request == request else step
         for step in job.steps
     )
     return replace(job, evidence=replace(job.evidence, steps=steps))
+
+
+def _with_a_started_step(job: Job, request: Request) -> Job:
+    """Its tasks are those of the job's own step."""
+    tasks = job.tasks[: request.ntasks]
+    steps = tuple(replace(step, status=0, tasks=tasks) if step.request == request else step for step in job.steps)
+    job = replace(job, evidence=replace(job.evidence, steps=steps))
+    return _with_blind_step(job, request) if request.gres == "none" else job
 
 
 def _with_part(job: Job, at: int, part: Part) -> Job:

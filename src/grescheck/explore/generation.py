@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import hypothesis
 from hypothesis import configuration
 from hypothesis import strategies as st
 
 from grescheck.jobs.safety import may_generate
+from grescheck.model.gres import GPU, Gres, count_of
 from grescheck.model.release import Feature
-from grescheck.model.request import Request
+from grescheck.model.request import GPU_COUNT_OPTIONS, Request
 from grescheck.model.scope import Scope
 from grescheck.model.states import Launcher
-from grescheck.model.submission import Submission
+from grescheck.model.submission import Submission, with_steps
 
 Draw = Callable[[st.SearchStrategy[Any]], Any]
 
@@ -26,6 +27,16 @@ _MOST_NODES = 3
 
 class _Enough(Exception):
     pass
+
+
+class _Dice(NamedTuple):
+    draw: Draw
+
+    def one_of(self, *choices: Any) -> Any:
+        return self.draw(st.sampled_from(choices))
+
+    def one_in(self, times: int) -> bool:
+        return bool(self.one_of(*[False] * (times - 1), True))
 
 
 def generate(scope: Scope, seed: int, count: int, scratch: Path) -> list[Submission]:
@@ -45,9 +56,9 @@ def generate(scope: Scope, seed: int, count: int, scratch: Path) -> list[Submiss
     def collect(data: st.DataObject) -> None:
         if len(found) >= count:
             raise _Enough
-        # Mostly srun: sbatch and salloc show the same allocation, and take a second longer.
+        # Mostly srun: sbatch and salloc show the same allocation, and take a second longer. Only they run steps.
         launcher = data.draw(st.sampled_from([*scope.policy.launchers[:1] * 3, *scope.policy.launchers]))
-        submission = Submission((_request(data.draw, scope),), Launcher(launcher))
+        submission = _submission(_Dice(data.draw), scope, Launcher(launcher))
         if may_generate(scope, submission):
             found[submission] = None
 
@@ -57,13 +68,60 @@ def generate(scope: Scope, seed: int, count: int, scratch: Path) -> list[Submiss
     return list(found)
 
 
-def _request(draw: Draw, scope: Scope) -> Request:
-    def one_of(*choices: Any) -> Any:
-        return draw(st.sampled_from(choices))
+def _submission(dice: _Dice, scope: Scope, launcher: Launcher) -> Submission:
+    request = _request(dice, scope)
+    if dice.one_in(4):
+        request = _with_other_gres(dice, scope, request)
+    if launcher is Launcher.SRUN or dice.one_in(3):
+        return Submission((request,), launcher)
+    steps = tuple(_step(dice, scope, request) for _ in range(dice.one_of(1, 2, 3)))
+    return with_steps(Submission((request,), launcher), *([steps] if dice.one_in(6) else steps))
 
-    def one_in(times: int) -> bool:
-        return bool(one_of(*[False] * (times - 1), True))
 
+def _with_other_gres(dice: _Dice, scope: Scope, request: Request) -> Request:
+    """A list of types, or shards, in place of its GPUs, if some node has those."""
+    choices: list[dict[str, Any]] = []
+    for node in {node.gres: node for node in scope.nodes}.values():
+        if len(node.gpu_types) > 1:
+            counts = [f"{item.type}:{dice.one_of(*range(1, min(item.count, 2) + 1))}" for item in node.gpus[:2]]
+            choices += [{name: ",".join(counts)} for name in ("gpus", "gpus_per_node", "gpus_per_task")]
+            choices.append({"gres": ",".join(f"gpu:{each}" for each in counts)})
+        if shards := count_of(node.resources, "shard") // node.gpu_count:
+            choices += [{"gres": f"shard:{dice.one_of(1, 2, shards, shards + 1)}"}] * 2
+            if scope.cluster.has(Feature.TRES_PER_TASK):
+                choices.append({"tres_per_task": f"gres/shard:{dice.one_of(1, 2)}"})
+    if not choices:
+        return request
+    chosen = dice.one_of(*choices)
+    dropped = [*GPU_COUNT_OPTIONS, "gres", "tres_per_task", "ntasks_per_gpu"]
+    if "shard" in str(chosen):
+        dropped += ["cpus_per_gpu", "mem_per_gpu", "gpu_bind"]
+    changed = request.but(**{**dict.fromkeys(dropped), **chosen})
+    return changed.but(ntasks=changed.ntasks or 1) if changed.per_task and not changed.ntasks_per_node else changed
+
+
+def _step(dice: _Dice, scope: Scope, job: Request) -> Request:
+    """Mostly a small part of the job."""
+    item = dice.one_of(*job.all_gres) if job.all_gres else Gres(GPU)
+    kind = f"{item.type}:" if item.type and not dice.one_in(4) else ""
+    count = dice.one_of(1, 1, 2)
+    ways: list[dict[str, Any]] = [{}, {"gres": "none"}, {"gres": f"{item.name}:{kind}{count}"}]
+    if item.name == GPU:
+        ways += [{name: f"{kind}{count}" if kind else count} for name in ("gpus", "gpus_per_node", "gpus_per_task")]
+        if scope.cluster.has(Feature.SLASH_IN_TRES_PER_TASK):
+            ways.append({"tres_per_task": f"gres/gpu:{kind}{count}"})
+    return Request(
+        **dice.one_of(*ways),
+        **dice.one_of(
+            {"nodes": 1, "ntasks": 1}, {"nodes": 1, "ntasks": 1}, {"nodes": 1, "ntasks": 2}, {"ntasks": 2}, {}
+        ),
+        **dice.one_of({}, {}, {}, {"cpus_per_task": 1}, {"cpus_per_task": 2}, {"cpus_per_gpu": 1}),
+        **dice.one_of({}, {}, {"exact": True}, {"overlap": True}),
+    )
+
+
+def _request(dice: _Dice, scope: Scope) -> Request:
+    one_of, one_in = dice.one_of, dice.one_in
     widest, nodes = scope.widest.gpu_count, min(len(scope.nodes), _MOST_NODES)
     options: dict[str, Any] = {}
     kind = f"{one_of(*scope.gpu_types)}:" if scope.gpu_types and one_in(5) else ""

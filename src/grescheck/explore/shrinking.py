@@ -13,10 +13,12 @@ from msgspec.structs import replace
 
 from grescheck.explore.trial import Trial
 from grescheck.model.occupancy import Holder, by_node, folded
-from grescheck.model.request import MEMORY_OPTIONS, Request
+from grescheck.model.request import GPU_COUNT_OPTIONS, MEMORY_OPTIONS, Request
 from grescheck.model.states import Launcher
 from grescheck.model.submission import Submission
 from grescheck.model.units import divide_up
+
+Steps = tuple[tuple[Request, ...], ...]
 
 _MOST_HOLDERS_TRIED = 8
 
@@ -33,7 +35,8 @@ def shrink(failing: Trial, first_that_fails: Callable[[list[Trial]], Trial | Non
 
 
 def size(submission: Submission) -> tuple[int, int]:
-    options = submission.components[0].options()
+    requests = (submission.components[0], *(step for group in submission.steps for step in group))
+    options = [option for request in requests for option in request.options()]
     return len(options), sum(int(number).bit_length() for number in re.findall(r"[=:](\d+)", " ".join(options)))
 
 
@@ -82,11 +85,24 @@ def _smaller_holders(holder: Holder) -> Iterator[Holder]:
 
 
 def _simpler(submission: Submission) -> Iterator[Submission]:
-    if submission.launcher is not Launcher.SRUN:
+    yield from (submission.but(steps=steps) for steps in _simpler_steps(submission.steps))
+    if submission.launcher is not Launcher.SRUN and not submission.steps:
         yield submission.but(launcher=Launcher.SRUN)
     for request in _simpler_requests(submission.components[0]):
-        if request.wants_gpus:
+        if request.wants_gpus or request.all_gres:
             yield submission.but(components=(request,))
+
+
+def _simpler_steps(groups: Steps) -> Iterator[Steps]:
+    for at, group in enumerate(groups):
+        fewer = [group[:place] + group[place + 1 :] for place in range(len(group))]
+        simpler = [
+            (*group[:place], each, *group[place + 1 :])
+            for place, step in enumerate(group)
+            for each in _simpler_requests(step)
+        ]
+        for changed in fewer + simpler:
+            yield tuple(filter(None, (*groups[:at], changed, *groups[at + 1 :])))
 
 
 def _simpler_requests(request: Request) -> Iterator[Request]:
@@ -112,7 +128,15 @@ def _smaller(name: str, value: object) -> Iterator[object]:
         yield from (count for count in (1, value // 2, value - 1) if 0 < count < value)
     elif name == "nodes":
         yield from map(int, str(value).split("-"))
-    elif match := re.fullmatch(r"((?:gres/)?gpu:)?([\w.-]+:)?(\d+)", str(value) if name != "gpu_bind" else ""):
+    elif name in (*GPU_COUNT_OPTIONS, "gres") and "," in str(value):
+        items = str(value).split(",")
+        yield from items
+        for at, item in enumerate(items):
+            if not item.endswith(":1"):
+                yield ",".join([*items[:at], re.sub(r":\d+$", ":1", item), *items[at + 1 :]])
+    elif match := re.fullmatch(
+        r"((?:gres/)?(?:gpu|shard):)?([\w.-]+:)?(\d+)", str(value) if name != "gpu_bind" else ""
+    ):
         prefix, kind, count = match[1] or "", match[2] or "", int(match[3])
         if kind:
             yield f"{prefix}{count}" if prefix else count

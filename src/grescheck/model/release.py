@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from enum import Enum
 from typing import NamedTuple
@@ -23,6 +24,16 @@ class Release(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.year}.{self.month:02}"
+
+
+def is_from(version: str, first: str) -> bool:
+    """Whether a version such as `24.11.5` is `first` or later. One without a patch level counts as the series' last."""
+    return _numbers(version) >= _numbers(first)
+
+
+def _numbers(version: str) -> tuple[float, ...]:
+    patch = re.search(r"\d\d\.\d\d\.(\d+)", version)
+    return (*Release.parse(version), int(patch[1]) if patch else math.inf)
 
 
 class Feature(Enum):
@@ -51,6 +62,7 @@ class Feature(Enum):
     SINGLE_KEEPS_ITS_LIMIT = "the limit of --gpu-bind=single on nodes with affinity", Release(23, 11)
     STEP_CPUS_PER_GPU = "--cpus-per-gpu on a step", Release(23, 11)
     STEP_GPUS_OVERRIDE_THE_JOBS = "a step's --gpus replacing the job's --gpus-per-node", Release(24, 11)
+    STEP_MAY_LEAVE_NODES_WITHOUT_GPUS = "a step with fewer --gpus than nodes", Release(24, 11)
     GRES_EXCLUDES_GPUS_PER_NODE = "refusing --gres=gpu with --gpus-per-node", Release(26, 5)
 
     def __init__(self, description: str, since: Release) -> None:

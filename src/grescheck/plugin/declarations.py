@@ -10,7 +10,7 @@ import pytest
 
 from grescheck.errors import NoEvidence, NotApplicable
 from grescheck.model.job import Job
-from grescheck.model.release import Feature
+from grescheck.model.release import Feature, is_from
 from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.states import Launcher
@@ -71,6 +71,11 @@ def covers(*fixes: str, case: str = "") -> pytest.MarkDecorator:
 def needs(*wanted: Need | Feature) -> pytest.MarkDecorator:
     """Makes the check not applicable where the cluster lacks one of these."""
     return pytest.mark.needs(*(each if isinstance(each, Need) else _need_of(each) for each in wanted))
+
+
+def since(version: str) -> Need:
+    """For what the manual leaves open, and the changelog of that version, such as "24.05.2", first promises."""
+    return Need(f"Slurm promises this from {version}", lambda scope: is_from(scope.cluster.version, version))
 
 
 def expects(outcome: str) -> pytest.MarkDecorator:

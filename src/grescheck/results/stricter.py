@@ -6,7 +6,17 @@ from grescheck.results.record import Finding, Result, Run, Verdict
 from grescheck.rules.claims import Code
 
 _FIRST_RELEASE = "0.1.0"
-_LATER_RULES = ("cpus.ended_job", "memory.ended_job", "cpus.mask", "devices.local", "devices.not_shared")
+_LATER_RULES = (
+    "cpus.ended_job",
+    "memory.ended_job",
+    "cpus.mask",
+    "devices.local",
+    "devices.not_shared",
+    "admission.runs_on_one_node",
+    "steps.start",
+    "steps.gpu_type",
+    "steps.cpus",
+)
 _LATER_CODES = (Code.STEP_GPUS, Code.VARIABLES_AGREE, Code.VARIABLE_IS_SET, Code.NODE_FEATURES)
 # The first release also reported these of a job that got too many GPUs, though its step rightly took fewer.
 _FOLLOWED_FROM_A_SURPLUS = {"devices.unbound", "variables.gpus_on_node"}

@@ -79,6 +79,9 @@ class Code(TextEnum):
     STEP_GPU_COUNT = "step_gpu_count"
     STEP_WITHOUT_GRES = "step_without_gres"
     STEP_TASK_GPU_COUNT = "step_task_gpu_count"
+    STEP_GPU_TYPE = "step_gpu_type"
+    STEP_CPUS = "step_cpus"
+    FITTING_STEP_STARTS = "fitting_step_starts"
     STEPS_DISJOINT = "steps_disjoint"
     # Accounting
     TRES_COUNT = "tres_count"

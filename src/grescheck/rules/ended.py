@@ -37,6 +37,8 @@ def cpus(job: Job) -> Claims:
     for part in _ended_parts(job):
         if part.request.cpus_per_gpu and part.allocation.cpus_per_gpu:
             yield exactly(Code.CPUS_PER_GPU, part.request.cpus_per_gpu, part.allocation.cpus_per_gpu)
+        if 0 < job.cluster.memory_limits(part.partition).max_mem_per_cpu < (part.request.mem_per_cpu or 0):
+            continue  # the manual calls that increase "best-effort"
         tasks = max(task_count(part) or 1, part.allocation.task_count or 1)
         for node in part.allocation.former_nodes:
             offered = job.cluster.node(node.name)

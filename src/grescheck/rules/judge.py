@@ -20,6 +20,7 @@ from grescheck.rules import (
     outcome,
     physical,
     placement,
+    plainer,
     rest,
     steps,
     upgrade,
@@ -31,6 +32,7 @@ from grescheck.rules.registry import RULES, Rule, Subject
 RULE_MODULES = (
     history,
     outcome,
+    plainer,
     counts,
     memory,
     cpus,

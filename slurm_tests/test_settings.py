@@ -1,0 +1,180 @@
+"""Settings that no layout has. Each check changes a copy of one shipped layout, in the sandbox only."""
+
+import pytest
+
+from grescheck.checks import Need, Request, count_of, covers, needs, scenario, since, spec
+from grescheck.workflows.settings import Administrator
+
+
+def on_layout(name):
+    # Copies that share a database have numbered names, and the scope is that of the first.
+    return Need(f"it runs only on the layout {name}", lambda scope: scope.sandbox and scope.cluster.name == name)
+
+
+def small(node, **options):
+    return Request(nodes=1, nodelist=node.name, mem=200, **options)
+
+
+def tied_to_sockets(bench):
+    return bench.scope.node_with("GPUs that are tied to sockets", lambda node: node.has_affinity)
+
+
+def with_restricted_cores(bench, more="", **settings):
+    """Slurm drains the node whose GPUs have no Cores, which these checks do not use."""
+    return Administrator(bench).configured(f"RestrictedCoresPerGPU=1 {more}", **settings)
+
+
+def assert_only_gpu_jobs_get_the_rest(bench, node, cores, gres):
+    assert Administrator(bench).refusal_of(f"--nodelist={node.name}", "--ntasks=1", f"--cpus-per-task={cores + 1}")
+    bench.start(small(node, ntasks=1, cpus_per_task=cores))
+    assert all(bench.queue(small(node, ntasks=1, gres=gres)).job.ran for _ in range(node.gpu_count))
+
+
+@spec("slurm.conf(5)", "RestrictedCoresPerGPU")
+@covers("25.11.1-restricted-cores-refuse-shards", "25.11.3-restricted-cores-one-shard-job", case="shards")
+@needs(on_layout("shards"), since("24.05.0"))
+@pytest.mark.parametrize(
+    "gres", [pytest.param("gpu:1", id="gpus"), pytest.param("shard:1", id="shards", marks=needs(since("25.11.3")))]
+)
+@scenario(jobs=5, launchers=["srun"])
+def test_restricted_cores_are_kept_for_gpus(bench, gres):
+    """Jobs without GPUs cannot have the restricted cores, and as many jobs with a GPU or a shard still start."""
+    node = tied_to_sockets(bench)
+    with with_restricted_cores(bench):
+        assert_only_gpu_jobs_get_the_rest(bench, node, node.cores - node.gpu_count, gres)
+
+
+@spec("slurm.conf(5)", "RestrictedCoresPerGPU")
+@covers("25.11.4-restricted-cores-exclusive")
+@needs(on_layout("shards"), since("24.05.0"))
+@scenario(jobs=1, launchers=["srun"])
+def test_restricted_cores_of_an_exclusive_job(bench):
+    """An --exclusive job that asks for one GPU gets all the node's GPUs and cores, the restricted ones too."""
+    node = tied_to_sockets(bench)
+    with with_restricted_cores(bench):
+        job = bench.start(small(node, gres="gpu:1", exclusive=True)).job
+        assert (job.allocation.gpu_count, job.allocation.cpu_count) == (node.gpu_count, node.total_cpus)
+
+
+@spec("slurm.conf(5)", "RestrictedCoresPerGPU, CpuSpecList")
+@covers("24.11.4-restricted-and-reserved-cores")
+@needs(on_layout("shards"), since("24.11.4"))
+@scenario(jobs=5, launchers=["srun"])
+def test_restricted_cores_are_not_the_reserved_ones(bench):
+    """A core that is set aside for the system is not among the restricted cores, so each GPU still has one."""
+    node = tied_to_sockets(bench)
+    with with_restricted_cores(bench, "CpuSpecList=0"):
+        assert_only_gpu_jobs_get_the_rest(bench, node, node.cores - node.gpu_count - 1, "gpu:1")
+
+
+def with_shards_of_several_gpus(bench):
+    flags = f"{bench.scope.cluster.settings.select_type_parameters},MULTIPLE_SHARING_GRES_PJ"
+    return Administrator(bench).configured(SelectTypeParameters=flags)
+
+
+@spec("slurm.conf(5)", "MULTIPLE_SHARING_GRES_PJ")
+@covers("25.05.2-shards-per-task-do-not-fit")
+@needs(on_layout("shards"), since("25.05.2"))
+@scenario(jobs=3, launchers=["srun"])
+def test_a_tasks_shards_come_from_one_gpu(bench):
+    """A job goes to a node on which each task can have its shards from one GPU, not where they are scattered."""
+    node = tied_to_sockets(bench)
+    most = f"gres/shard:{count_of(node.resources, 'shard') // node.gpu_count - 1}"
+    with with_shards_of_several_gpus(bench):
+        scattering = small(node, ntasks=node.gpu_count - 1, tres_per_task=most)
+        bench.start(scattering)
+        job = bench.start(Request(nodes=1, ntasks=2, mem=200, tres_per_task=most)).job
+        assert job.allocation.node_list != (node.name,)
+
+
+@spec("srun(1)", "--exclusive")
+@covers("23.11.4-exclusive-shards-step", "23.11.7-exclusive-shards-crash")
+@needs(on_layout("shards"), since("23.11.7"))
+@scenario(jobs=1, launchers=["sbatch"])
+def test_an_exclusive_job_with_the_shards_of_several_gpus(bench):
+    """Where a job may have shards of several GPUs, an --exclusive one runs, and so does its step."""
+    with with_shards_of_several_gpus(bench):
+        job = bench.start(small(tied_to_sockets(bench), gres="shard:2", exclusive=True)).job
+        assert job.tasks
+
+
+@spec("srun(1)", "--gres-flags=enforce-binding")
+@covers("23.11.5-shards-enforce-binding", case="shards")
+@needs(on_layout("shards"))
+@pytest.mark.parametrize(
+    "gres", [pytest.param("gpu:1", id="gpus"), pytest.param("shard:4", id="shards", marks=needs(since("23.11.5")))]
+)
+@scenario(jobs=4, launchers=["srun"])
+def test_bound_jobs_fill_a_node(bench, gres):
+    """With enforce-binding, each job's core is beside its GPU, also when only the other socket has one left."""
+    node = tied_to_sockets(bench)
+    sockets = Administrator(bench).sockets_of_gpus(node)
+    for _ in range(node.gpu_count):
+        [held] = bench.start(small(node, ntasks=1, gres=gres, gres_flags="enforce-binding")).job.allocation.nodes
+        assert [sockets[index] for item in held.gres for index in item.indexes] == [node.sockets_of(held.cpu_ids)]
+
+
+@spec("srun(1)", "--gres-flags=enforce-binding")
+@covers("25.11.0-enforce-binding-on-several-nodes")
+@needs(on_layout("shards"), since("25.11.0"))
+@scenario(jobs=1, launchers=["sbatch"])
+def test_bound_tasks_on_two_nodes(bench):
+    """With enforce-binding on several nodes, each task's cores are on the socket of its GPUs."""
+    nodes = bench.scope.nodes_with(2, "GPUs that are tied to sockets", lambda node: node.has_affinity)
+    request = Request(nodes=2, ntasks=2, gpus_per_task=2, cpus_per_gpu=2, gres_flags="enforce-binding")
+    job = bench.start(request.but(nodelist=",".join(node.name for node in nodes))).job
+    for held, node in zip(job.allocation.nodes, nodes):
+        sockets = Administrator(bench).sockets_of_gpus(node)
+        assert node.sockets_of(held.cpu_ids) <= {each for index in held.gpu_indexes for each in sockets[index]}
+
+
+@spec("slurm.conf(5)", "SelectType")
+@covers("24.11.0-linear-takes-gpu-options")
+@needs(on_layout("affinity"), since("24.11.0"))
+@scenario(jobs=0, launchers=["sbatch"])
+def test_linear_refuses_gpu_options(bench):
+    """Under select/linear, the GPU options that need select/cons_tres are refused as unsupported."""
+    administrator = Administrator(bench)
+    with administrator.configured(SelectType="select/linear", SelectTypeParameters="CR_Memory"):
+        assert not administrator.refusal_of("--ntasks=1")
+        others = ("--gpus=1", "--gpus-per-task=1 -n1", "--gres=gpu:1 --cpus-per-gpu=1", "--gres=gpu:1 --mem-per-gpu=9")
+        assert [each for each in others if "unsupported" not in administrator.refusal_of(*each.split())] == []
+
+
+@spec("sacctmgr(1)", "MaxTRESPerJob")
+@covers("25.11.6-sacctmgr-hyphen")
+@needs(on_layout("limits"))
+@scenario(jobs=0, launchers=["sbatch"])
+def test_a_limit_on_a_name_with_a_hyphen(bench):
+    """sacctmgr keeps a limit on a GRES whose name has a hyphen."""
+    administrator = Administrator(bench)
+    administrator.change_accounting("add", "qos", "hyphen")
+    administrator.change_accounting("modify", "qos", "hyphen", "set", "MaxTRESPerJob=gres/nvme-pool=2")
+    assert administrator.accounting_table("qos", "hyphen", "format=MaxTRES") == [["gres/nvme-pool=2"]]
+
+
+@spec("sacctmgr(1)", "FLAT FILE DUMP AND LOAD")
+@covers("26.05.1-sacctmgr-load-types")
+@needs(on_layout("limits"), since("26.05.1"))
+@scenario(jobs=0, launchers=["sbatch"])
+def test_a_typed_limit_is_loaded(bench):
+    """sacctmgr loads a limit on one type of GPU from a file."""
+    administrator = Administrator(bench)
+    administrator.load_accounting("Cluster - 'limits'\nParent - 'root'\nAccount - 'loaded':GrpTRES=gres/gpu:a100=2\n")
+    assert administrator.accounting_table("associations", "account=loaded", "format=GrpTRES") == [["gres/gpu:a100=2"]]
+
+
+@spec("Resource Limits", "Hierarchy")
+@covers("25.11.1-two-qos-limits")
+@needs(on_layout("limits"), since("25.11.1"))
+@scenario(jobs=0, launchers=["sbatch"])
+def test_limits_of_two_qos(bench):
+    """A partition's QOS with a GrpTRES does not lift the MaxTRESPerUser of the job's QOS."""
+    administrator = Administrator(bench)
+    administrator.change_accounting("add", "qos", "of_all", "GrpTRES=gres/gpu=8")
+    administrator.change_accounting("add", "qos", "of_one", "MaxTRESPerUser=gres/gpu=1", "Flags=DenyOnLimit")
+    with administrator.configured(AccountingStorageEnforce="associations,limits", PartitionName="DEFAULT QOS=of_all"):
+        assert [not administrator.refusal_of("--qos=of_one", f"--gres=gpu:{count}") for count in (1, 2)] == [
+            True,
+            False,
+        ]

@@ -1,0 +1,62 @@
+"""What the checks of further settings do to a shipped layout, as its administrator."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from grescheck.errors import NotApplicable
+from grescheck.jobs.scenario import Bench, scenario_of
+from grescheck.model.node import Node
+from grescheck.slurm import control, limits
+from grescheck.slurm.gres_listing import parse_listing
+from grescheck.target.sandbox import SandboxTarget
+
+
+class Administrator:
+    """Of the copy of the layout that a scenario has to itself."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._scenario = scenario_of(bench)
+        target = self._scenario.target
+        if not isinstance(target, SandboxTarget) or target.is_twin or target.layout.occupancy:
+            raise NotApplicable("it runs only on an idle shipped layout")
+        self._copy = target.copy_behind(self._scenario.connection)
+
+    @contextlib.contextmanager
+    def configured(self, on_every_node: str = "", **settings: str) -> Iterator[None]:
+        """Starts the cluster afresh with these keys of slurm.conf. After the block it is as the layout has it."""
+        text = self._copy.read("slurm.conf")
+        for key, value in settings.items():
+            text = f"{key}={value}\n" + re.sub(rf"(?m)^{key}=\S*\n", "", text)
+        text = re.sub(r"(?m)^NodeName=.*", lambda line: f"{line[0]} {on_every_node}", text)
+        try:
+            self._copy.stop_all()
+            self._copy.write({"slurm.conf": text})
+            self._copy.start_all(forget_jobs=True)
+            yield
+        finally:
+            self._scenario.close()
+            self._copy.reset()
+
+    def sockets_of_gpus(self, node: Node) -> list[set[int]]:
+        """By Slurm's index, as gres.conf has them."""
+        listed = parse_listing(self._copy.list_gres(node.name))
+        return [{core // node.cores_per_socket for core in each.cores} for each in listed]
+
+    def refusal_of(self, *options: str) -> str:
+        """Why the controller would not take a batch job with these options. Empty if it would."""
+        done = self._copy.client.run("sbatch", "--test-only", *options, "--wrap=:")
+        return (done.stderr or "no message") if done.returncode else ""
+
+    def change_accounting(self, *arguments: str) -> None:
+        control.change_accounting(self._copy.client, *arguments)
+
+    def load_accounting(self, text: str) -> None:
+        file = self._copy.folder / "accounts.cfg"
+        file.write_text(text)
+        self.change_accounting("load", f"file={file}")
+
+    def accounting_table(self, *arguments: str) -> list[list[str]]:
+        return limits.table(self._copy.client, *arguments)
