@@ -69,6 +69,15 @@ def test_a_reservation_of_a_type(stage, what):
 
 
 @spec("scontrol(1)", "create reservation TRES")
+@needs(Feature.RESERVED_GRES)
+@history("two_types+accounting")
+def test_a_reservation_of_a_nodes_second_type(stage):
+    """Other jobs get the node's first type, and not the reserved one."""
+    reserved = do.Reserve("r", "Nodes=n1 TRES=gres/gpu:v100=2,gres/gpu=2,cpu=2")
+    return [reserved, do.Submit("a", "--gres=gpu:a100:2", "n1", "salloc"), *outsiders(5), *insiders("gpu:v100")]
+
+
+@spec("scontrol(1)", "create reservation TRES")
 @covers("25.05.1-gres-given-twice")
 @covers("25.05.3-reserved-gpus-mixed-up")
 @needs(Feature.RESERVED_GRES)

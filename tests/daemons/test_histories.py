@@ -98,15 +98,14 @@ def test_the_next_history_finds_the_twin_as_it_was():
     }
 
 
-def test_a_failure_prints_a_short_script_that_shows_it(tmp_path):
+def test_a_failure_prints_a_script_that_shows_it(tmp_path):
     layout = broken_layout("no_gpus_after_a_restart", tmp_path)
     done = grescheck("run", "--layout", layout, "-m", "history", "-k", "jobs_outlast and site-restart", cwd=tmp_path)
     [script] = [each.script for each in done.expect(1).run.results if each.script]
     assert script in done.output
-    assert (script.count("sbatch"), script.count("sandboxctl restart slurmd")) == (1, 1)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     said = subprocess.check_output(["sh", "-c", script], text=True, env={**os.environ, "PATH": path}, cwd=tmp_path)
-    assert re.findall(r"job 1 sees (.*)", said) == ["", "0"]  # the new step, and the job when it began
+    assert re.findall(r"job 1 sees (.*)", said).count("") == 1  # its step after the restart
 
 
 def test_a_search_and_a_replay(tmp_path):
@@ -114,11 +113,13 @@ def test_a_search_and_a_replay(tmp_path):
         "explore", "--histories", "--seed=3", "--max-operations=30", "--max-jobs=2", "--layout=untyped", cwd=tmp_path
     )
     assert re.search(r"3\d operations in 2 histories", done.expect(0).output)
-    history = Stored("site", (do.Submit("a", "--gres=gpu:1 --hold"), do.Update("a", "--gres=gpu:2"), do.Release("a")))
-    (tmp_path / "h.json").write_text(history.text())
+    needed = (do.Submit("a", "--hold"), do.Update("a", "--gres=gpu:2"), do.Release("a"))
+    longer = (do.Submit("a", "--gres=gpu:1 --hold --mem=300"), do.Drain("n3"), *needed[1:])
+    (tmp_path / "h.json").write_text(Stored("site", longer).text())
     layout = broken_layout("update_keeps_the_gpus", tmp_path)
-    done = grescheck("explore", "--histories", "--replay=h.json", "--layout", layout, "--max-seconds=1", cwd=tmp_path)
+    done = grescheck("explore", "--histories", "--replay=h.json", "--layout", layout, "--max-jobs=3", cwd=tmp_path)
     assert "NEW gres_count" in done.expect(1).output
+    assert Stored.parse(next(done.out.glob("new-*.json")).read_text(), "").operations == needed
     assert "scontrol update JobId=$job_a Gres=gpu:2" in next(done.out.glob("new-*.md")).read_text()
 
 

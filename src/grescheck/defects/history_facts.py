@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Callable, NamedTuple
 
 from grescheck.model import operations as op
@@ -13,7 +12,6 @@ from grescheck.model.node import Node
 from grescheck.model.request import Request
 from grescheck.rules.claims import Claim, Code
 from grescheck.rules.history import gres_held
-from grescheck.rules.room_now import surely_fits
 
 
 class Occasion(NamedTuple):
@@ -60,14 +58,10 @@ def _name(operation: op.Operation) -> str:
     return type(operation).__name__
 
 
-def _unevenly_shrunk(it: Occasion) -> list[Allocation]:
-    """As they were before: the jobs of this node that gave up an earlier node, which had GPUs of other types."""
-    found = []
-    for job in it.event.after.jobs.values():
-        if (before := job.before_shrinking) and it.node.name in before.node_list[1:]:
-            types = {frozenset(item.type for item in grant.gres if item.count) for grant in before.nodes}
-            found += [before] if len(types) > 1 else []
-    return found
+def _shrunk(it: Occasion) -> list[Allocation]:
+    """As they were before: the jobs of this node that gave up an earlier node."""
+    jobs = (job for job in it.event.after.jobs.values() if job.is_on(it.node.name))
+    return [before for job in jobs if (before := job.before_shrinking) and it.node.name in before.node_list[1:]]
 
 
 def _indexes_of(jobs: list[Allocation]) -> set[int]:
@@ -122,16 +116,15 @@ def _lost_gpus(it: Occasion) -> int:
     return sum(job.allocation.gpu_count for job, now in both if job.request.gpus and now.nodes and not now.gpu_count)
 
 
-def _would_not_fit_if_counted_twice(it: Occasion) -> bool:
-    now, twice = it.event.after, {}
-    for name, reservation in now.reservations.items():
-        in_use = sum(job.allocation.gpu_count for job in now.inside(name))
-        twice[name] = (
-            replace(reservation, gpus=(*reservation.gpus, Gres("gpu", None, in_use)))
-            if reservation.gpus
-            else reservation
-        )
-    return not surely_fits(it.request, replace(now, reservations=twice))
+def _reserves_a_later_type(it: Occasion) -> bool:
+    nodes = ((it.event.cluster.node(name), each) for each in it.reservations for name in each.nodes)
+    return any(item.type in node.gpu_types[1:] for node, each in nodes for item in each.gpus)
+
+
+def _preemptable_partitions(it: Occasion) -> int:
+    """Those of the jobs that the claim is about."""
+    names = {job.partition for job in it.event.after.snapshot.jobs if job.job_id in it.claim.about["jobs"]}
+    return sum(each.name in names and each.preempt_mode != "off" for each in it.event.cluster.partitions)
 
 
 def _gpus_of_earlier_types(it: Occasion) -> int:
@@ -180,7 +173,6 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
     "mps": lambda it: count_of(it.request.all_gres, "mps"),
     "type_count": lambda it: len({item.type for item in it.request.all_gres if item.type}),
     "gpus_of_its_last_type": lambda it: it.request.all_gres[-1].count,
-    "in_a_reservation": lambda it: bool(it.request.reservation),
     "launcher": lambda it: it.job and it.job.launcher,
     "asked_gpus": lambda it: it.request.least_gpus,
     "gpus_of_earlier_types": _gpus_of_earlier_types,
@@ -194,19 +186,18 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
     "first_qos": lambda it: (it.request.qos or "").partition(",")[0],
     "some_job_has_several_qos": lambda it: any("," in (job.request.qos or "") for job in it.event.after.jobs.values()),
     # All jobs
+    "preemptable_partitions_on_it": _preemptable_partitions,
     "lost_gpus": _lost_gpus,
     "gpus_of_several_qos": lambda it: sum(
         job.allocation.gpu_count for job in it.event.after.jobs.values() if "," in (job.request.qos or "")
     ),
     "a_share_was_given_back": _a_share_was_given_back,
     "jobs_with_shares_of_it": _jobs_with_shares,
-    "unevenly_shrunk_gpus": lambda it: sum(job.gpu_count for job in _unevenly_shrunk(it)),
-    "only_their_indexes_differ": lambda it: (
-        {*it.claim.expected} ^ {*it.claim.actual} <= _indexes_of(_unevenly_shrunk(it))
-    ),
+    "shrunk_gpus": lambda it: sum(job.gpu_count for job in _shrunk(it)),
+    "only_their_indexes_differ": lambda it: {*it.claim.expected} ^ {*it.claim.actual} <= _indexes_of(_shrunk(it)),
     # Reservations
     "a_reserved_node_was_replaced": lambda it: any(each.was_replaced for each in it.reservations),
-    "would_not_fit_if_reserved_gpus_counted_twice": _would_not_fit_if_counted_twice,
+    "reserves_a_later_type": _reserves_a_later_type,
     "reserved_gpus": lambda it: sum(count_of(each.gpus) for each in it.reservations),
     "reserved_by_type": lambda it: any(item.type for each in it.reservations for item in each.gpus),
     # The node

@@ -17,7 +17,7 @@ from grescheck.model.states import Launcher
 from grescheck.model.submission import LAUNCHERS, SLURMRESTD, Submission
 from grescheck.rules.claims import BrokenClaims, Claim
 from grescheck.rules.registry import RULES
-from grescheck.sandbox.features import SITE, layout_with
+from grescheck.sandbox.features import SITE, features_in
 
 Check = TypeVar("Check", bound=Callable[..., None])
 Returning = TypeVar("Returning", bound=Callable[..., object])
@@ -117,7 +117,7 @@ def scenario(*, jobs: int, launchers: Sequence[str] = LAUNCHERS) -> Callable[[Ch
 def history(*stages: str) -> Callable[[Returning], Returning]:
     """Makes a check that returns a list of operations, for each `stage`: SITE, or features as in "typed+shards"."""
     for stage in (stage for stage in stages if stage != SITE):
-        layout_with(stage)  # raises for a misspelt feature
+        features_in(stage)  # raises for a misspelt feature
 
     def decorate(check: Returning) -> Returning:
         for mark in (pytest.mark.history, pytest.mark.parametrize("stage", stages or [SITE], indirect=True)):

@@ -26,14 +26,19 @@ FEATURES = {
 _ONLY_ONE_OF = (("untyped", "typed", "two_types"), ("shards", "mps"))
 
 
-def layout_with(name: str) -> Site:
-    """Two like nodes, each with 4 GPUs and 8 cores."""
+def features_in(name: str) -> list[str]:
     features = name.split("+")
     for unknown in (each for each in features if each not in FEATURES):
         raise UsageError(f"{PREFIX}{name}: there is no feature {unknown!r}; {tomlform.suggestion(unknown, FEATURES)}")
     for rivals in _ONLY_ONE_OF:
         if len(set(rivals) & set(features)) > 1:
             raise UsageError(f"{PREFIX}{name}: choose only one of {', '.join(rivals)}")
+    return features
+
+
+def layout_with(name: str) -> Site:
+    """Two like nodes, each with 4 GPUs and 8 cores."""
+    features = features_in(name)
     node = {"name": "n[1-2]", "sockets": 2, "cores_per_socket": 4, "memory": 16000, "gres": _gres(features)}
     settings: dict[str, Any] = {"def_mem_per_cpu": 100}
     partitions: list[dict[str, Any]] = [{"name": "gpu", "default": True}]
