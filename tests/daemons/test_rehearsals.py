@@ -121,6 +121,14 @@ def test_a_job_that_needs_more_nodes_than_a_shrunk_twin_has(site):
 
 
 @pytest.mark.exhaustive
+def test_draining_the_only_node_of_a_partition_changes_its_scripts(site):
+    configure(site / "new", f"{CONF}DownNodes=g2 State=DRAIN\n")
+    done = rehearse(site, "--scripts", "jobs/debug.sh", "jobs/one.sh").expect(1)
+    [(what, paths)] = groups(done, "changed").items()
+    assert (what.partition(" (")[0], paths) == ("ran before, and now pends", ["debug.sh"])
+
+
+@pytest.mark.exhaustive
 def test_a_change_that_no_twin_shows_is_no_pass(site):
     configure(site / "new", CONF.replace("DefaultTime=30", "DefaultTime=30 AllowGroups=staff"))
     done = rehearse(site, "--scripts", "jobs/one.sh").expect(10)

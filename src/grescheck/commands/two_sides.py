@@ -47,8 +47,9 @@ class Setup(NamedTuple):
     slurm: str | None
     layout: str | None
 
-    def target(self) -> SandboxTarget:
-        return SandboxTarget(TargetOptions(slurm=self.slurm, layout=self.layout, occupancy=NONE))
+    def target(self, for_scripts: bool = False) -> SandboxTarget:
+        options = TargetOptions(slurm=self.slurm, layout=self.layout, occupancy=NONE, accepts_drained_nodes=for_scripts)
+        return SandboxTarget(options)
 
 
 class NotRun(GrescheckError):
@@ -68,7 +69,7 @@ class TwoSides:
     may_differ: bool = True  # in anything that a job could notice
 
     def __post_init__(self) -> None:
-        self.targets = [setup.target() for setup in self.setups]
+        self.targets = [setup.target(for_scripts=True) for setup in self.setups]
         self.scripts = find_scripts(self.options.scripts) if self.options.scripts else None
         if self.scripts and not self.scripts.read:
             problems = [f"{path}: {why}" for path, why in self.scripts.unreadable.items()]

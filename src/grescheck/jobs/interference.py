@@ -107,6 +107,8 @@ class Interference:
         cluster = self.scope.cluster
         partition = cluster.partition(requests[0].partition)
         members = set(hostlist.expand(partition.nodes if partition else ""))
+        if self._target.options.accepts_drained_nodes and self._target.layout:
+            members -= {node.name for node in self._target.layout.nodes if not node.in_service}
         lost = {node.name: node.reason or node.state for node in nodes if not node.in_service and node.name in members}
         if lost and admit(requests, replace(cluster, nodes=nodes)).decision is not Decision.MUST_RUN:
             problem = f"the job may need {hostlist.fold(lost)}, out of service: {next(iter(lost.values()))}"

@@ -26,6 +26,7 @@ class TargetOptions:
     queue_timeout: float | None = None
     whole_cluster: bool = False
     allow_preemption: bool = False
+    accepts_drained_nodes: bool = False  # a job that waits for a node which the layout drains has its result
     read_only: bool = False  # for audit and explain, which choose no partition and can send nothing
 
 
