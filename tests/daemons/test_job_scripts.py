@@ -106,6 +106,14 @@ def test_a_plugin_may_choose_the_partition_but_not_drop_a_constraint(tmp_path):
         assert "only nodes that meet --constraint=ib" in output
 
 
+@pytest.mark.exhaustive
+def test_a_script_with_an_account_is_not_told_to_give_one(tmp_path):
+    demanding = job_submit('if job.account == nil then slurm.log_user("give an account") return slurm.ERROR end')
+    with running_cluster(tmp_path, SITE, job_submit=demanding) as cluster:
+        output = cluster.grescheck("check", script(tmp_path, ["-A lab --gres=gpu:9"])).expect(0).output
+        assert "give an account" not in output
+
+
 def test_a_request_of_the_site_file_keeps_its_time(cluster):
     (cluster.folder / "site.toml").write_text(
         SITE + '[[requests]]\nname = "flexible"\noptions = "-G1 --time=4:00:00 --time-min=1:00:00"\n'

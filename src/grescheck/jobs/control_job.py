@@ -23,12 +23,13 @@ from grescheck.target.connection import Connection
 class ControlJobs:
     def __init__(self, scope: Scope, new_tracker: Callable[[Connection, Submission], Tracker]) -> None:
         self._scope, self._new_tracker = scope, new_tracker
-        self._problems: dict[tuple[Launcher, str | None], str] = {}  # why a plain job does not run; empty if one did
+        self._problems: dict[tuple[Launcher, str | None, str | None], str] = {}  # why a plain job does not run; empty if one did
         self._lock = threading.Lock()
 
     def require_for(self, scenario: Scenario) -> None:
         for job in list(scenario.work.jobs):
-            key = (job.launcher, job.request.partition)
+            # A site may refuse any job without an account, and a script brings its own.
+            key = (job.launcher, job.request.partition, job.request.account if job.submission.is_script else None)
             if job.ran:
                 self._problems[key] = ""
             elif job.refused and self._scope.policy.gpu_type and any(map(lacks_a_type, job.requests)):
@@ -44,9 +45,11 @@ class ControlJobs:
                     problem = f"even a plain GPU job does not run with {job.launcher}: {self._problems[key]}"
                     raise NoEvidence(problem, Cause.POLICY)
 
-    def _problem(self, scenario: Scenario, launcher: Launcher, partition: str | None) -> str:
+    def _problem(self, scenario: Scenario, launcher: Launcher, partition: str | None, account: str | None) -> str:
         """A job that Slurm queues was accepted, so there is no need to wait for its turn."""
-        tracker = self._new_tracker(scenario.connection, plain_job(self._scope, launcher, partition))
+        plain = plain_job(self._scope, launcher, partition)
+        plain = plain.but(components=(plain.components[0].but(account=account),)) if account else plain
+        tracker = self._new_tracker(scenario.connection, plain)
         scenario.trackers.append(tracker)
         try:
             tracker.send()

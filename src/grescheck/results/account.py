@@ -28,7 +28,9 @@ def job_lines(job: Job) -> Iterator[str]:
     yield f"promised:  it {admission.decision.value}: {admission.reason}"
     yield f"outcome:   {what_happened(job)}"
     if why and why not in admission.reason:
-        yield f"why:       {why}"
+        may_be_routed = job.cluster.settings.job_submit_plugins and not all(each.partition for each in job.requests)
+        where = " (in the default partition; the site's plugin may have chosen another)" if may_be_routed else ""
+        yield f"why:       {why}{where}"
     for part in job.parts if job.ran else ():
         record = part.allocation
         totals = ", ".join(f"{name}={value}" for name, value in record.tres.items())
