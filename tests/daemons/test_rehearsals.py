@@ -110,13 +110,18 @@ def test_no_script_at_all_is_an_error(site, arguments, says):
     assert says in rehearse(site, *arguments).expect(4).output
 
 
+def test_a_folder_is_not_taken_for_the_shipped_layout_of_its_name(site):
+    configure(site / "mixed", CONF)
+    assert "write ./mixed" in grescheck("rehearse", "old", "mixed", cwd=site).expect(4).output
+
+
 @pytest.mark.exhaustive
 def test_a_job_that_needs_more_nodes_than_a_shrunk_twin_has(site):
     large = CONF.replace("g[1-2]", "g[1-200]")
-    configure(site / "large", large)
+    configure(site / "wide", large)
     configure(site / "new", large.replace("DefaultTime=30", "DefaultTime=30 MaxNodes=4"))
     (site / "wide.sh").write_text("#!/bin/sh\n#SBATCH -N5 --gres=gpu:1\n")
-    done = grescheck("rehearse", "large", "new", "--slurm=24.11", *FEW, "--scripts", "wide.sh", cwd=site).expect(1)
+    done = grescheck("rehearse", "wide", "new", "--slurm=24.11", *FEW, "--scripts", "wide.sh", cwd=site).expect(1)
     assert groups(done, "changed") == {"ran before, and now pends (PartitionNodeLimit)": ["wide.sh"]}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from msgspec.structs import replace
 
@@ -13,13 +14,16 @@ from grescheck.results.record import Run, Verdict
 from grescheck.results.rehearsal import Rehearsal, Setting
 from grescheck.sandbox.conf.changes import Difference, differences
 from grescheck.sandbox.conf.own import own_lines
-from grescheck.sandbox.layouts import settings_of
+from grescheck.sandbox.layouts import settings_of, shipped_layouts
 from grescheck.sandbox.twin import some
 
 
 def main(options: argparse.Namespace) -> int:
     if not (options.old.strip() and options.new.strip()):
         raise UsageError("OLD or NEW is empty")
+    for name in (options.old, options.new):
+        if name in shipped_layouts() and os.path.exists(name):
+            raise UsageError(f"{name} is here, and is also the name of a shipped layout; for yours, write ./{name}")
     sides = TwoSides(options, (Setup(options.slurm, options.old), Setup(options.slurm, options.new)))
     settings = differences(settings_of(options.old), settings_of(options.new))
     sides.may_differ = any(each.may_bear_on_jobs for each in settings)

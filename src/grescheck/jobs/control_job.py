@@ -23,7 +23,9 @@ from grescheck.target.connection import Connection
 class ControlJobs:
     def __init__(self, scope: Scope, new_tracker: Callable[[Connection, Submission], Tracker]) -> None:
         self._scope, self._new_tracker = scope, new_tracker
-        self._problems: dict[tuple[Launcher, str | None, str | None], str] = {}  # why a plain job does not run; empty if one did
+        self._problems: dict[
+            tuple[Launcher, str | None, str | None], str
+        ] = {}  # why a plain job does not run; empty if one did
         self._lock = threading.Lock()
 
     def require_for(self, scenario: Scenario) -> None:
