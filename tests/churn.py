@@ -193,7 +193,7 @@ class Load:
             "resume": [("resume", job.id) for job in suspended],
             "requeue": [("requeue", job.name) for job in running],
             "resize": [("update", f"JobId={job.name}", f"NumNodes={int(job.node_count) - 1}") for job in wide],
-            "update running": [("update", f"JobId={job.name}", "TimeLimit=3") for job in running],
+            "update running": [("update", f"JobId={job.name}", "TimeLimit=60") for job in running],
             "update pending": [("update", f"JobId={job.name}", dice.choice(updates)) for job in pending],
         }
         name = dice.choice([*choices, "resume", "resume"])

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
+from dataclasses import replace
 
 import parse
 
 from grescheck.model import hostlist
 from grescheck.model.evidence import Allocation, NodeGrant
-from grescheck.model.gres import Gres, parse_gres, parse_tres
+from grescheck.model.gres import GPU, Gres, parse_gres, parse_tres
 from grescheck.model.states import JobState
 from grescheck.model.units import parse_indexes, parse_memory
 from grescheck.slurm.client import Client
@@ -96,7 +97,12 @@ def _held(text: str) -> tuple[int, int, tuple[Gres, ...], tuple[int, ...]]:
     if not match or not match["gres"].startswith("="):
         raise ValueError(f"{text!r} is not the rest of a per-node line")
     cpu_ids = parse_indexes(match["cpus"])
-    return len(cpu_ids), match["memory"], parse_gres(match["gres"][1:]), cpu_ids
+    # After a restart, 20.11 prints gpu:0(IDX:1) for a job that named no type and still holds that GPU.
+    gres = (
+        replace(item, count=len(item.indexes)) if item.name == GPU and not item.count else item
+        for item in parse_gres(match["gres"][1:])
+    )
+    return len(cpu_ids), match["memory"], tuple(gres), cpu_ids
 
 
 def _cpus_per_gpu(record: str) -> int:

@@ -12,6 +12,7 @@ from grescheck.defects.circumstances import as_known
 from grescheck.model import hostlist
 from grescheck.model.cluster import Cluster
 from grescheck.model.evidence import Allocation
+from grescheck.model.gres import count_of
 from grescheck.model.job import Job
 from grescheck.model.recorded import Recorded
 from grescheck.rules.claims import Code
@@ -21,6 +22,7 @@ from grescheck.rules.readings import Reading, readings
 from grescheck.rules.registry import Rule
 
 NOT_CONS_TRES = "the rules are those of select/cons_tres, which the cluster does not use"
+_LOST_ITS_GPUS = "it has ended, and its record may have lost its GPUs when the controller restarted"
 UNKNOWN_PLACE = "its partition or one of its nodes is not among those that we read"
 NEWER_LIMIT = "the job is outside today's limit or partition, which may be newer than the job"
 LOST_HARDWARE = "its node is out of service, and may have lost hardware since the job started"
@@ -58,12 +60,14 @@ def judge_record(record: Recorded, cluster: Cluster, controller_started: int) ->
         each.name not in cluster.nodes_by_name for each in allocation.nodes or allocation.former_nodes
     ):
         return not_judged_at_all(Job, UNKNOWN_PLACE)
+    is_older = _is_older(allocation, controller_started)
+    if is_older and not allocation.nodes and record.asked.request.wants_gpus and not count_of(allocation.job_gres):
+        return not_judged_at_all(Job, _LOST_ITS_GPUS)
     tried = []
     for reading in readings(record, cluster, partition):
         tried.append(_on_one_reading(reading))
         if not tried[-1].violations:
             return tried[-1]
-    is_older = _is_older(allocation, controller_started)
     return min((_settled(each, is_older, record.asked.was_resized) for each in tried), key=lambda each: each[0])[1]
 
 
