@@ -89,6 +89,17 @@ def test_the_jobs_of_a_reservation_come_first(stage):
     return [*reserved, do.Cancel("early"), *inside, *outsiders(7), do.Step("in0")]
 
 
+@spec("scontrol(1)", "create reservation Flags=FLEX")
+@covers("25.05.3-reserved-gpus-mixed-up")
+@needs(Feature.RESERVED_GRES)
+@history("typed+accounting", "typed+affinity+accounting")
+def test_a_job_that_is_larger_than_its_reservation(stage):
+    """It does not get GPUs from outside."""
+    larger = do.Submit("larger", "--reservation=r --gres=gpu:a100:2 --cpus-per-task=2", launcher="salloc")
+    inside = do.Submit("inside", "--reservation=r --gres=gpu:1", launcher="salloc")
+    return [do.Reserve("r", "Nodes=n1 TRES=gres/gpu=1,cpu=2"), larger, inside, *outsiders(8), do.Step("inside")]
+
+
 @spec("scontrol(1)", "create reservation Flags=IGNORE_JOBS")
 @covers("25.11.2-reservation-starts-on-busy-gpus")
 @needs(Feature.RESERVED_GRES)

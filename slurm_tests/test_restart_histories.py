@@ -136,4 +136,11 @@ def test_a_limit_outlasts_a_requeue_and_a_restart(stage, under):
 def test_a_job_of_two_qos_stays_under_the_one_that_it_got(stage):
     """After a reconfigure, its GPUs still count against the QOS under which it started."""
     two = [do.Submit(name, "--qos=few,other --gres=gpu:3", node) for name, node in (("a", "n1"), ("b", "n2"))]
-    return [*two, do.Reconfigure(), do.Cancel("a"), do.Submit("c", "--qos=few,other --gres=gpu:3"), do.Step("c")]
+    return [
+        *two,
+        do.Step("b"),
+        do.Reconfigure(),
+        do.Cancel("a"),
+        do.Submit("c", "--qos=few,other --gres=gpu:3"),
+        do.Step("c"),
+    ]

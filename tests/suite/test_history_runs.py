@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import RELEASED, RELEASES, grescheck
@@ -35,6 +36,11 @@ def test_histories_pass_and_are_new_coverage_for_a_released_baseline(tmp_path, r
 def test_each_entry_shows_where_it_says(release):
     entries = [each for each in known_defects() if each.history and each.is_in(Release.parse(release))]
     with SandboxTarget(TargetOptions(slurm=release)) as target, contextlib.closing(Stages(target)) as stages:
-        outcomes = {each.id: replay(stages, each.layout.removeprefix("with:"), each.history) for each in entries}
+        played = ThreadPoolExecutor(8).map(
+            lambda it: replay(stages, it.layout.removeprefix("with:"), it.history), entries
+        )
+        outcomes = dict(zip((each.id for each in entries), played))
     shown = {name: {signature_of(each)[2] for each in outcome.violations} for name, outcome in outcomes.items()}
-    assert shown == {each.id: {each.id} for each in entries}
+    # On an old release, another entry may explain the same failure.
+    assert {name: ids for name, ids in shown.items() if not ids or "" in ids} == {}
+    assert release != RELEASES[-1] or shown == {each.id: {each.id} for each in entries}

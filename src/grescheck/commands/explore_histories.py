@@ -19,6 +19,7 @@ from grescheck.histories import replay
 from grescheck.histories.replay import Signature, Stored
 from grescheck.histories.script import script
 from grescheck.histories.stages import Stages
+from grescheck.model.plural import counted
 from grescheck.plugin.declarations import CONS_TRES
 from grescheck.results import folder
 from grescheck.results.text import printable, where_saved
@@ -61,13 +62,18 @@ def main(options: argparse.Namespace, seed: int) -> int:
         finally:
             with uninterrupted():
                 error = _report(search, out.path)
-    kinds = ", ".join(f"{count:,} {kind}" for kind, count in search.performed.most_common())
-    print(f"grescheck: {search.operation_count:,} operations in {search.histories:,} histories on {where}: {kinds}")
+                _print_the_count(search, where)
     if any(options.strict or not defect for _, _, defect in search.failures):
         return ExitCode.FAILED
     if search.without_evidence or not search.performed:
         raise NoEvidence("not every history gave evidence", Cause.UNDECIDABLE)
     return exit_code_after_saving(ExitCode.OK, error)
+
+
+def _print_the_count(search: HistorySearch, where: str) -> None:
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in search.performed.most_common())
+    histories = "1 history" if search.histories == 1 else f"{search.histories:,} histories"
+    print(f"grescheck: {counted(search.operation_count, 'operation')} in {histories} on {where}: {kinds}")
 
 
 def _stored(choice: str) -> Stored:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Callable, NamedTuple
 
 from grescheck.model import operations as op
@@ -121,10 +122,19 @@ def _reserves_a_later_type(it: Occasion) -> bool:
     return any(item.type in node.gpu_types[1:] for node, each in nodes for item in each.gpus)
 
 
-def _preemptable_partitions(it: Occasion) -> int:
+def _reserved_cores(it: Occasion) -> list[int]:
+    return [core for each in it.event.after.reservations.values() for core in each.cores.get(it.node.name, ())]
+
+
+def _a_socket_is_reserved(it: Occasion) -> bool:
+    by_socket = Counter(core // it.node.cores_per_socket for core in set(_reserved_cores(it)))
+    return it.node.cores_per_socket in by_socket.values()
+
+
+def _partitions(it: Occasion) -> int:
     """Those of the jobs that the claim is about."""
     names = {job.partition for job in it.event.after.snapshot.jobs if job.job_id in it.claim.about["jobs"]}
-    return sum(each.name in names and each.preempt_mode != "off" for each in it.event.cluster.partitions)
+    return len(names)
 
 
 def _gpus_of_earlier_types(it: Occasion) -> int:
@@ -173,6 +183,7 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
     "mps": lambda it: count_of(it.request.all_gres, "mps"),
     "type_count": lambda it: len({item.type for item in it.request.all_gres if item.type}),
     "gpus_of_its_last_type": lambda it: it.request.all_gres[-1].count,
+    "in_a_reservation": lambda it: bool(it.request.reservation),
     "launcher": lambda it: it.job and it.job.launcher,
     "asked_gpus": lambda it: it.request.least_gpus,
     "gpus_of_earlier_types": _gpus_of_earlier_types,
@@ -186,7 +197,7 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
     "first_qos": lambda it: (it.request.qos or "").partition(",")[0],
     "some_job_has_several_qos": lambda it: any("," in (job.request.qos or "") for job in it.event.after.jobs.values()),
     # All jobs
-    "preemptable_partitions_on_it": _preemptable_partitions,
+    "partitions_on_it": _partitions,
     "lost_gpus": _lost_gpus,
     "gpus_of_several_qos": lambda it: sum(
         job.allocation.gpu_count for job in it.event.after.jobs.values() if "," in (job.request.qos or "")
@@ -196,6 +207,8 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
     "shrunk_gpus": lambda it: sum(job.gpu_count for job in _shrunk(it)),
     "only_their_indexes_differ": lambda it: {*it.claim.expected} ^ {*it.claim.actual} <= _indexes_of(_shrunk(it)),
     # Reservations
+    "those_reserved_twice": lambda it: tuple(core for core in it.claim.actual if _reserved_cores(it).count(core) > 1),
+    "a_socket_is_reserved": _a_socket_is_reserved,
     "a_reserved_node_was_replaced": lambda it: any(each.was_replaced for each in it.reservations),
     "reserves_a_later_type": _reserves_a_later_type,
     "reserved_gpus": lambda it: sum(count_of(each.gpus) for each in it.reservations),

@@ -18,6 +18,7 @@ from grescheck.model.gres import GPU, Gres
 from grescheck.model.history import Event, Moment, Out, Reservation
 from grescheck.model.scope import Scope
 from grescheck.model.submission import Submission
+from grescheck.polling import poll
 from grescheck.sandbox import machines
 from grescheck.sandbox.cluster import SandboxCluster
 from grescheck.slurm import history_records
@@ -28,6 +29,8 @@ from grescheck.target.connection import Connection
 
 _PACE = Pace(longest_pause=0.5, for_the_scheduler=2, for_a_start=10, for_a_change=30)
 _JOB_MINUTES = 60
+_TIME_TO_REPLACE = 8  # seconds
+_TIME_TO_SUSPEND = 2.5  # seconds; slurmd stops the processes 2 s after it has warned them
 _OUT_AFTER = {op.Drain: Out.DRAINED, op.LoseNode: Out.LOST, op.Silence: Out.SILENT}
 
 
@@ -64,11 +67,12 @@ class Administrator(Player):
             label = op.job_of(operation)
             job_id = str(self._watch.jobs[label].job_id) if label else ""
             exists = getattr(operation, "name", "") in self._watch.reservations
-            is_back = isinstance(operation, op.ResumeNode) and any(
-                node.name == operation.node and node.in_service for node in self._watch.read().snapshot.nodes
-            )
-            if not is_back and (refusal := self._run(commands.admin_command(operation, job_id, user_name(), exists))):
+            refusal = self._run(commands.admin_command(operation, job_id, user_name(), exists))
+            # A node that is back by itself cannot be resumed. The rules will see whether it is.
+            if refusal and not isinstance(operation, op.ResumeNode):
                 return {"refusal": refusal}
+            if isinstance(operation, op.Suspend) and self._watch.jobs[label].launch:
+                self._connection.pause(_TIME_TO_SUSPEND)
         self._note(operation)
         return {}
 
@@ -105,6 +109,11 @@ class Administrator(Player):
     def _settle(self, event: Event) -> Moment:
         if isinstance(event.operation, op.ResumeNode):
             self._copy.wait_for_nodes()
+        operation = event.operation
+        if isinstance(operation, op.Resume) and self.scope.cluster.settings.preempt_type:
+            self._connection.pause(_TIME_TO_SUSPEND)  # the gang scheduler acts in its own time
+        if isinstance(operation, (op.Drain, op.LoseNode)):
+            self._await_replacement(operation.node)
         if self._watch.taken_out or isinstance(event.operation, (*op.RELOADS, op.ResumeNode)):
             for name, earlier in self._watch.reservations.items():  # Slurm may have replaced a node
                 found = self._reservation(name)
@@ -113,6 +122,15 @@ class Administrator(Player):
                     found, gpus=earlier.gpus, was_replaced=was_replaced
                 )
         return super()._settle(event)
+
+    def _await_replacement(self, node: str) -> None:
+        """Slurm takes a moment to find a reservation another node, where there is one."""
+        names = [name for name, each in self._watch.reservations.items() if node in each.nodes]
+        poll(
+            lambda: all(node not in self._reservation(name).nodes for name in names),
+            _TIME_TO_REPLACE,
+            pause=lambda _: self._connection.pause(0.5),
+        )
 
     def _reservation(self, name: str) -> Reservation:
         return self._connection.patiently(lambda: history_records.read_reservation(self._connection.client, name))

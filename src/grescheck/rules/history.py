@@ -181,8 +181,9 @@ def step_sees(event: Event) -> Claims:
         yield stays_within(task, grant, event.cluster)
         shared = sum(len(item.indexes) or 1 for item in grant.gres if item.name in SHARES_OF_A_GPU and item.count)
         expected = count_of(step.request.all_gres) if step.request.gres else grant.gpu_count + shared
-        # The step's one task may take only a task's share, as the job asked.
-        least = expected if step.request.gres else count_of(job.request.per_task) or expected
+        # A step takes what the job asked for, which for one task, or on whole nodes, is less than the job holds.
+        least = 1 if job.request.exclusive else count_of(job.request.per_task) or expected
+        least = expected if step.request.gres else least
         name = f"a new step of {label}"
         yield between(Code.STEP_GPU_COUNT, min(least, expected), expected, len(task.devices), task.node, step=name)
         for other in (other for each in job.steps if step.request.gres for other in each.tasks):

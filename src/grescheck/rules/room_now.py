@@ -33,7 +33,10 @@ def surely_fits(request: Request, now: Moment) -> bool:
         (node.name in found and _free_part(node, found[node.name], request, now)) or replace(node, state="down")
         for node in now.cluster.nodes
     )
-    return admit([request.but(hold=False)], replace(now.cluster, nodes=nodes)).decision is Decision.MUST_RUN
+    return (
+        admit([request.but(hold=False, qos=None, account=None)], replace(now.cluster, nodes=nodes)).decision
+        is Decision.MUST_RUN
+    )
 
 
 def limits_of(now: Moment) -> list[tuple[str, GpuLimit, list[Member]]]:

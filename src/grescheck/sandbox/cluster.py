@@ -315,8 +315,13 @@ class SandboxCluster:
         return earlier
 
     def _wait_for_new_slurmds(self, earlier: set[tuple[str, str]], nodes: Sequence[str]) -> None:
+        def are_new() -> bool:
+            with contextlib.suppress(NoEvidence):  # the controller may be starting too
+                return earlier.isdisjoint(self._start_times(nodes))
+            return False
+
         if earlier:
-            wait_for_start(lambda: earlier.isdisjoint(self._start_times(nodes)), "nodes", self.folder)
+            wait_for_start(are_new, "nodes", self.folder)
         self.wait_for_nodes()
 
     def _start_times(self, nodes: Sequence[str]) -> set[tuple[str, str]]:
