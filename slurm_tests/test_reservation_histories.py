@@ -51,6 +51,7 @@ def test_a_reservation_of_gpus(stage):
 
 @spec("scontrol(1)", "create reservation TRES, TRESPerNode")
 @covers("25.05.0-reservation-by-type", case="alone")
+@covers("25.05.0-reservation-by-type", case="with_cores")
 @covers("23.11.6-reservation-tres-per-node", case="per_node")
 @covers("24.05.2-reservation-cpu-count", case="per_node")
 @needs(Feature.RESERVED_GRES)
