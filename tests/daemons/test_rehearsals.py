@@ -1,6 +1,7 @@
 """`rehearse` and `upgrade --scripts`, on a site's own files."""
 
 import json
+import re
 
 import pytest
 from support import grescheck, job_submit
@@ -108,6 +109,14 @@ def test_an_upgrade_shows_the_cpus_of_a_step(site):
 def test_no_script_at_all_is_an_error(site, arguments, says):
     configure(site / "new", CONF)
     assert says in rehearse(site, *arguments).expect(4).output
+
+
+@pytest.mark.exhaustive
+def test_check_grows_a_twin_and_takes_the_requests_own_partition(site):
+    configure(site / "wide", CONF.replace("g[1-2]", "g[1-200]").replace(" Default=YES", ""))
+    request = ("-p", "gpu", "-N5", "--gres=gpu:1", "--exclude=g[2,90]")
+    output = grescheck("check", "--layout=wide", "--slurm=24.11", "--", *request, cwd=site).expect(0).output
+    assert re.findall(r"(?m)^  (g\d+): ", output) == ["g1", "g3", "g4", "g5", "g6"]
 
 
 def test_a_folder_is_not_taken_for_the_shipped_layout_of_its_name(site):

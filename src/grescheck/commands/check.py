@@ -69,7 +69,8 @@ def _check_options(options: argparse.Namespace) -> int:
     # An array's elements are all alike.
     withheld += [f"--array={each.array}" for each in components if each.array]
     submission = Submission(tuple(each.but(array=None) for each in components), launcher, through_rest=through_rest)
-    with _large_enough(target_from(options), submission) as target:
+    chosen, named = _large_enough(target_from(options), submission), [each.partition or "" for each in components]
+    with opened_for_scripts(chosen, named[0]) if all(named) else chosen as target:
         _introduce(target, submission, withheld)
         submission = _on_known_nodes(submission, target)
         work, pool = _run(target, submission, lambda pool: pool.job(target.scope.confine(submission, as_typed=True)))

@@ -123,13 +123,14 @@ class ScriptJob:
 
 
 @contextlib.contextmanager
-def opened_for_scripts(target: Target) -> Iterator[Target]:
-    """A script names its own partition, so the user need not choose among several."""
+def opened_for_scripts(target: Target, named: str = "") -> Iterator[Target]:
+    """A script names its own partition, so the user need not choose among several. `named` are a request's."""
     with contextlib.ExitStack() as stack:
         try:
             opened = stack.enter_context(target)
         except SeveralPartitions as several:
-            opened = stack.enter_context(_in_partition(target, several.names[0]))
+            name = next((each for each in named.split(",") if each in several.names), several.names[0])
+            opened = stack.enter_context(_in_partition(target, name))
         yield opened
 
 
