@@ -11,6 +11,7 @@ from support import LAYOUTS, RELEASED, RELEASES, ROOT, eventually, grescheck, pr
 
 from grescheck.results import record
 from grescheck.results.compare import Kind, compare
+from grescheck.results.mended import mended_in_runs
 from grescheck.sandbox import cgroups
 
 # Each release once, on three layouts. The two middle ones share a layout and a worker, to be compared.
@@ -72,6 +73,10 @@ def test_the_runs_show_what_an_upgrade_changes(full_run):
         (Kind.REGRESSION, "step-cannot-start-with-cpus-per-gpu"),
         (Kind.FIX, "typed-tasks-see-no-gpu"),
     } <= causes
+    mended = mended_in_runs(full_run("22.05", "multi_type").run, full_run("24.11", "multi_type").run)
+    assert {"typed-tasks-see-no-gpu", "surplus-cpus"} & {each.defect.id for each in mended} == {
+        "typed-tasks-see-no-gpu"
+    }
     documented = [change.id for change in compared.changes if change.kind is Kind.DOCUMENTED_CHANGE]
     assert any("test_a_steps_gpus_beside_inherited_gpus_per_node" in each for each in documented)
 

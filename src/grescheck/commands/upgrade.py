@@ -11,6 +11,7 @@ from grescheck.commands.two_sides import Setup, TwoSides, say
 from grescheck.errors import ExitCode, GrescheckError
 from grescheck.jobs.work import Work
 from grescheck.results import text
+from grescheck.results.mended import fixes_between, mended_in_runs
 from grescheck.results.record import Result, Run, Verdict
 from grescheck.results.rehearsal import Rehearsal
 from grescheck.results.verdicts import Assessor
@@ -32,7 +33,10 @@ def main(options: argparse.Namespace) -> int:
         told = [f"{title}: {each.verdict.value}. {text.describe(each) or PROMISE}" for title, each in in_place.items()]
         code = _exit_code(ExitCode(rehearsal.exit_code), runs, {result.verdict for result in in_place.values()})
         caveats = [*rehearsal.caveats, *told]
-        return replace(rehearsal, caveats=caveats, exit_code=code.value, in_place=list(in_place.values()))
+        if fixes := fixes_between(old.version, new.version):
+            caveats.append(f"Slurm's changelogs list {len(fixes)} further fixes to GRES in {new.version}.")
+        rehearsal = replace(rehearsal, mended=list(map(str, mended_in_runs(*runs))), in_place=list(in_place.values()))
+        return replace(rehearsal, caveats=caveats, exit_code=code.value)
 
     return sides.answer(concluded)
 

@@ -67,6 +67,7 @@ class Rehearsal(Comparison, frozen=True, kw_only=True):
     scripts: Optional[ScriptChanges] = None
     settings: list[Setting] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)  # why Slurm would not start on the site itself
+    mended: list[str] = field(default_factory=list)  # the site's present defects that the new release has not
     not_rehearsed: list[str] = field(default_factory=list)  # settings that differ and bear on jobs, but not in a twin
 
     @property
