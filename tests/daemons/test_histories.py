@@ -113,7 +113,7 @@ def test_a_search_and_a_replay(tmp_path):
         "explore", "--histories", "--seed=3", "--max-operations=30", "--max-jobs=2", "--layout=untyped", cwd=tmp_path
     )
     assert re.search(r"3\d operations in 2 histories", done.expect(0).output)
-    needed = (do.Submit("a", "--hold"), do.Update("a", "--gres=gpu:2"), do.Release("a"))
+    needed = (do.Submit("a", "--gres=gpu:1 --hold"), do.Update("a", "--gres=gpu:2"), do.Release("a"))
     longer = (do.Submit("a", "--gres=gpu:1 --hold --mem=300"), do.Drain("n3"), *needed[1:])
     (tmp_path / "h.json").write_text(Stored("site", longer).text())
     layout = broken_layout("update_keeps_the_gpus", tmp_path)

@@ -54,11 +54,12 @@ def main(options: argparse.Namespace, seed: int) -> int:
                 search.note(outcome, stored.stage, stages.scope(stored.stage))
             else:
                 _search(search, target)
+            shortened: dict[Stored, Stored] = {}  # one operation often breaks several rules
             for signature, failures in search.failures.items():
                 failures.sort(key=lambda each: len(each.history.operations))
                 if (options.strict or not signature[2]) and time.monotonic() < deadline:
                     print(f"shrinking a failure of {signature[0]}", file=sys.stderr, flush=True)
-                    failures[0] = _shrunk(failures[0], signature, search, target.max_jobs)
+                    failures[0] = _shrunk(failures[0], signature, search, target.max_jobs, shortened)
         finally:
             with uninterrupted():
                 error = _report(search, out.path)
@@ -101,9 +102,14 @@ def _search(search: HistorySearch, target: SandboxTarget) -> None:
             raise
 
 
-def _shrunk(failure: Failure, signature: Signature, search: HistorySearch, width: int) -> Failure:
+def _shrunk(
+    failure: Failure, signature: Signature, search: HistorySearch, width: int, shortened: dict[Stored, Stored]
+) -> Failure:
     stages, stage, seconds = search.stages, failure.history.stage, search.deadline - time.monotonic()
-    short = replay.shortest(stages, stage, failure.history.operations, signature, seconds, width)
+    if failure.history not in shortened:
+        found = replay.shortest(stages, stage, failure.history.operations, signature, seconds, width)
+        shortened[failure.history] = Stored(stage, found)
+    short = shortened[failure.history].operations
     with contextlib.suppress(NoEvidence):
         for violation in replay.replay(stages, stage, short).violations:
             if replay.signature_of(violation) == signature:

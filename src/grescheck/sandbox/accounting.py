@@ -77,7 +77,11 @@ def start_slurmdbd(isolation: Isolation, configuration: Configuration, munge_soc
     file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     # Newer MariaDB clients otherwise insist on TLS.
     environment = client.variables({"MARIADB_TLS_DISABLE_PEER_VERIFICATION": "1"})
-    isolation.start_daemons(f"{configuration.programs}/slurmdbd -D &", environment)
+    # With many controllers coming and going, 24.11's has died. They wait for it, so it starts again after ABRT or SEGV.
+    start = f"{configuration.programs}/slurmdbd -D && break"
+    isolation.start_daemons(
+        f"for _ in 1 2 3 4; do {start}; case $? in 134|139) ;; *) break ;; esac; done &", environment
+    )
     wait_for_start(lambda: not client.run("sacctmgr", "show", "cluster").returncode, "slurmdbd", folder)
 
 
