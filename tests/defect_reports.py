@@ -61,7 +61,7 @@ def _code(*lines):
 
 def _configuration(where, version, partition_name):
     """Only the job's partition, with like nodes on one line."""
-    layout = load_layout(layout_of(where))
+    layout = load_layout(where if where.startswith("with:") else layout_of(where))
     partition = replace(layout.partition(partition_name), default=True)
     nodes = layout.nodes_of(partition)
     gres_conf = Configuration(replace(layout, nodes=nodes), Installation({}, version), Path("/"), 0).gres_conf()

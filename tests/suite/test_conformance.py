@@ -99,7 +99,7 @@ def test_accounting(tmp_path):
         "--slurm=26.05",
         "--layout=accounting",
         "-k",
-        "accounting or observers",
+        "(accounting or observers) and not all_types",  # which needs the layout `limits`
         released_checks(tmp_path),
         cwd=tmp_path,
     ).expect(0)
