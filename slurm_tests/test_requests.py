@@ -9,6 +9,7 @@ from grescheck.checks import (
     SANDBOX,
     SHARED_NODES,
     Feature,
+    Need,
     NotApplicable,
     Request,
     cases,
@@ -24,10 +25,19 @@ from grescheck.checks import (
 pytestmark = needs(SHARED_NODES)
 
 TWO_LAUNCHERS = ["srun", "sbatch"]
+ALL_THREADS_USED = Need(
+    "under CR_ONE_TASK_PER_CORE, nothing promises that MaxMemPerCPU adds CPUs",
+    lambda scope: "one_task_per_core" not in scope.cluster.consumables(scope.partition),
+)
 
 
 def all_of_a_node(**options):
     return lambda scope: Request(gpus=scope.widest.gpu_count, **options)
+
+
+def all_of_two_nodes(scope):
+    SANDBOX.require(scope)  # a busy cluster may never have two idle nodes
+    return Request(nodes=2, ntasks=2, cpus_per_task=2, gpus=2 * scope.widest.gpu_count)
 
 
 @spec("srun(1)", "--gpus")
@@ -40,7 +50,7 @@ def all_of_a_node(**options):
     one_task_of_two_cpus=all_of_a_node(ntasks=1, cpus_per_task=2),
     one_node=all_of_a_node(nodes=1, ntasks=2),
     two_tasks=all_of_a_node(ntasks=2, cpus_per_task=2),
-    two_nodes=lambda scope: Request(nodes=2, ntasks=2, cpus_per_task=2, gpus=2 * scope.widest.gpu_count),
+    two_nodes=all_of_two_nodes,
 )
 def test_more_gpus_than_tasks(job):
     """A job with few tasks gets all its --gpus, even if only some nodes have that many, or Slurm prefers others."""
@@ -160,7 +170,7 @@ def test_gpus_beyond_max_mem_per_cpu(job):
 
 @spec("slurm.conf(5)", "MaxMemPerCPU")
 @covers("24.11.4-cpus-per-gpu-beyond-max-mem")
-@needs(MEMORY_TRACKED, SANDBOX, since("24.11.4"))
+@needs(MEMORY_TRACKED, SANDBOX, since("24.11.4"), ALL_THREADS_USED)
 @expects(EITHER)
 @cases(
     launchers=TWO_LAUNCHERS,

@@ -72,13 +72,18 @@ def test_a_steps_gpus_per_task_replace_the_jobs(job):
     require_judged_steps(job)
 
 
+def on_three_nodes(scope):
+    scope.nodes_with(3, "a free GPU", lambda node: node.free_gpus)
+    return with_steps(Request(nodes=3, gpus=3), Request(ntasks=3, gpus=1), Request(ntasks=3, gpus=2))
+
+
 @spec("srun(1)", "--gpus")
 @covers("24.11.0-step-fewer-gpus-than-nodes")
 @needs(Feature.STEP_MAY_LEAVE_NODES_WITHOUT_GPUS)
 @cases(
     launchers=BATCH,
     one_of_two=with_steps(Request(nodes=2, gres="gpu:2"), Request(ntasks=2, gpus=1)),
-    on_three_nodes=with_steps(Request(nodes=3, gpus=3), Request(ntasks=3, gpus=1), Request(ntasks=3, gpus=2)),
+    on_three_nodes=on_three_nodes,
 )
 def test_a_step_with_fewer_gpus_than_nodes(job):
     """A step may ask for fewer GPUs than it has nodes, and gets just those."""

@@ -18,7 +18,9 @@ from grescheck.rules.judge import judge
 @pytest.mark.parametrize("release", RELEASES)
 def test_each_entry_shows_where_it_says_whatever_our_wording(release, monkeypatch):
     in_range = [defect for defect in OF_JOBS if defect.is_in(Release.parse(release))]
-    in_range = [defect for defect in in_range if CAN_ENFORCE or defect.layout != "confined_slices"]
+    in_range = [
+        defect for defect in in_range if CAN_ENFORCE or not defect.layout.startswith(("confined_slices", "enforcement"))
+    ]
     jobs = list(reproduced([each for defect in in_range for each in defect.reproducers], release).values())
     violations = [violation for job in jobs for violation in judge(job).violations]
     stale = [each.id for each in in_range if not any(map(each.explains, violations))]

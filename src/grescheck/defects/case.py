@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from grescheck.model import hostlist
 from grescheck.model.evidence import NodeGrant
@@ -32,9 +33,10 @@ class Case:
         part: Part | None,
         node_name: str,
         on_the_node: NodeFault | None = None,
-        step: Request | None = None,
+        about: Mapping[str, Any] | None = None,
     ) -> None:
-        self.step = step or Request()  # the further step that the claim is about
+        self.about = about or {}  # the claim's further values
+        self.step: Request = self.about.get("step", Request())  # the further step that the claim is about
         self.fault = on_the_node
         self.job, self.part, self.cluster = job, part, job.cluster
         self.request = part.request if part else job.request

@@ -176,6 +176,7 @@ _OPTIONS: dict[str, Callable[[Case], object]] = {
     "type_count": lambda case: len(case.types),
     "type_starts_with_a_digit": lambda case: any(name[0].isdigit() for name in case.types),
     "gpus_of_one_type": lambda case: next((item.count for item in case.request.all_gres), 0),
+    "fewest_of_a_type": lambda case: min((item.count for item in case.request.all_gres), default=0),
     "min_nodes": lambda case: (case.request.node_range or (0, 0))[0],
     "max_nodes": lambda case: (case.request.node_range or (0, 0))[1],
     "ntasks": lambda case: case.request.ntasks or 0,
@@ -196,6 +197,7 @@ _OPTIONS: dict[str, Callable[[Case], object]] = {
     "hold": lambda case: case.request.hold,
     "idle_threads": lambda case: bool(case.request.usable_threads),
     "enforce_binding": lambda case: "enforce-binding" in (case.request.gres_flags or ""),
+    "allows_task_sharing": lambda case: "allow-task-sharing" in (case.request.gres_flags or ""),
     "binding": lambda case: case.request.binding[0],
     "asked_tasks": _asked_tasks,
     "asked_gpus": _asked_gpus,
@@ -214,6 +216,7 @@ _THE_STEP: dict[str, Callable[[Case], object]] = {
     "step_gpus_per_node": lambda case: count_of(case.step.per_node),
     "step_gpus_per_task": lambda case: count_of(case.step.per_task),
     "step_type_count": lambda case: len({item.type for item in case.step.all_gres} - {None}),
+    "step_cpus": lambda case: (case.step.task_cpus or 0) * (case.step.ntasks or 0),
     "step_cpus_per_gpu": lambda case: case.step.cpus_per_gpu or 0,
 }
 _SETTINGS: dict[str, Callable[[Case], object]] = {
@@ -265,6 +268,7 @@ _THE_JOB_GOT: dict[str, Callable[[Case], object]] = {
 _ON_THE_NODE: dict[str, Callable[[Case], object]] = {
     "node_gpus": _node_gpus,
     "gpus_of_its_last_type": lambda case: [0, *(item.count for item in case.grant.gres if item.name == GPU)][-1],
+    "the_task_sees": lambda case: case.about.get("devices", ()),
     "node_cpus": lambda case: case.grant.cpus,
     "node_memory": lambda case: case.grant.memory,
     "node_tasks": lambda case: len(case.tasks),
@@ -320,7 +324,7 @@ class Facts:
     def on_each_node(self) -> list[Facts]:
         case = self._about
         return (
-            [Facts(Case(case.job, case.part, each.name, step=case.step)) for each in case.grants]
+            [Facts(Case(case.job, case.part, each.name, about=case.about)) for each in case.grants]
             if isinstance(case, Case)
             else []
         )
@@ -338,5 +342,5 @@ def facts_of(violation: Violation, of_a_history: bool = False) -> Facts | None:
         on_the_node = (part for part in job.parts if violation.claim.node in part.allocation.node_list)
         part = violation.part or next(on_the_node, None) or next(iter(job.parts), None)
         fault = NodeFault(violation.claim, violation.subject) if isinstance(violation.subject, Snapshot) else None
-        return Facts(Case(job, part, violation.claim.node, fault, violation.claim.about.get("step")))
+        return Facts(Case(job, part, violation.claim.node, fault, violation.claim.about))
     return Facts(violation.subject) if isinstance(violation.subject, Upgrade) else None
