@@ -174,6 +174,10 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
         it, lambda each: _is_typed_step(each, it.label), op.RELOADS
     ),
     "reserved_before_a_new_node": lambda it: _came_before(it, lambda each: isinstance(each, op.Reserve), (op.AddNode,)),
+    "restarted_under_its_gpus": lambda it: (
+        bool(it.request.gpus)
+        and _came_before(it, lambda each: op.job_of(each) == it.label, (op.Restart, op.ChangeGres, op.AddNode))
+    ),
     # The job
     "is_preemptable": lambda it: bool(
         {"cancel", "requeue"} & {*it.event.after.partition_of(it.request).preempt_mode.split(",")}
