@@ -141,6 +141,7 @@ def test_a_count_only_gres(job):
 def test_all_of_a_gres_twice(bench, no_consume):
     """While one job has all of a GRES, a second waits, unless it is no_consume."""
     node, item = other_gres(bench.scope, no_consume)
-    everything = Request(nodelist=node.name, gres=f"{item.name}:{item.count}", mem=200)
+    name = f"{item.name}:{item.type}" if item.type else item.name
+    everything = Request(nodelist=node.name, gres=f"{name}:{item.count}", mem=200)
     bench.start(everything)
     assert bench.queue(everything).job.ran == no_consume

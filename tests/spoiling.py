@@ -97,6 +97,8 @@ def other_memory(change):
         if job.evidence.outcome is Outcome.WAITING:
             size = int(job.allocation.requested_tres.get("mem", "0M")[:-1]) + abs(change)
             return _with(job, requested_tres={**job.allocation.requested_tres, "mem": f"{size}M"})
+        if job.request.mem_per_gpu and job.ran and job.allocation.nodes and not job.allocation.gpu_count:
+            return None  # nothing says what memory such a job has
         tracked = _grants(job) and job.cluster.tracks_memory(job.partition) and _grants(job)[0].memory + change >= 0
         if tracked and change < 0 < job.cluster.memory_limits(job.partition).max_mem_per_cpu < _memory_for(
             job, "mem_per_cpu"
