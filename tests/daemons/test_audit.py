@@ -213,6 +213,19 @@ def test_the_defects_that_need_several_jobs(tmp_path, release):
     assert {each.excused_by for each in done.run.audit.causes} == {"resumed-job-loses-its-booking", of_this_release}
 
 
+@on_releases("22.05")
+def test_a_requeued_job_that_moves_to_another_partition(tmp_path, release):
+    with running_cluster(tmp_path, layout("mixed"), release) as cluster:
+        job = cluster.occupy("-n2", "--gpus-per-task=1", "--mem=100", "-pdef_cpu", "-wn1")
+        cluster.slurm("scontrol", "requeuehold", job)
+        eventually(lambda: job in cluster.jobs("-tPD"))
+        for change in (f"update job={job} Partition=gpu", f"release {job}", f"update job={job} StartTime=now"):
+            eventually(lambda change=change: not cluster.client.run("scontrol", *change.split()).returncode)
+        eventually(lambda: job in cluster.jobs("-tR"))
+        causes = {each.excused_by for each in audit(cluster).expect(0).run.audit.causes}
+    assert causes == ({"requeued-job-gets-gpus-for-old-cpus"} if release < "23" else set())
+
+
 def test_options_narrow_it_and_waivers_apply(tmp_path):
     # With several partitions and no default, a run would ask for --partition.
     with running_cluster(tmp_path, layout("mixed").replace("default = true", "")) as cluster:

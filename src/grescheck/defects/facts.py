@@ -258,6 +258,7 @@ _THE_JOB_GOT: dict[str, Callable[[Case], object]] = {
     "most_gpus": lambda case: max(_split(case)),
     "planned_tasks": lambda case: (case.part and case.part.allocation.task_count) or 0,  # NumTasks
     "started_tasks": lambda case: len(case.part.tasks) if case.part else 0,
+    "was_requeued": lambda case: bool(case.part and case.part.allocation.was_requeued),
     "booked_cpus": lambda case: case.part.allocation.cpu_count if case.part else 0,  # NumCPUs
     "requested_cpus": lambda case: int(case.part.allocation.requested_tres.get("cpu", "0")) if case.part else 0,
     "component": lambda case: case.part.allocation.het_offset if case.part else 0,

@@ -57,6 +57,7 @@ class Allocation:
     array_task: str = ""  # its index in an array
     started: str = ""  # StartTime, which sorts as text
     was_suspended: bool = False  # whether it is suspended, or ever was
+    was_requeued: bool = False  # whether it has run before
     sets_cores_aside: bool = False  # by --core-spec or --thread-spec
     job_gres: tuple[Gres, ...] = ()  # JOB_GRES: those of all its nodes together, which an ended job still shows
     former_nodes: tuple[NodeGrant, ...] = ()  # once it has ended, the CPUs and memory that it had on each node

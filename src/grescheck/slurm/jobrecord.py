@@ -75,6 +75,7 @@ def parse_job(record: str) -> Allocation:
             array_task=fields.get("ArrayTaskId", ""),
             started=fields.get("StartTime", ""),
             was_suspended=fields.get("SuspendTime", "None") != "None",
+            was_requeued=bool(re.search(r"\n   Requeue=\d Restarts=[1-9]", head)),
             sets_cores_aside=fields.get("CoreSpec", "*") != "*" or "ThreadSpec" in fields,
             job_gres=parse_gres(fields.get("JOB_GRES", "")),
             former_nodes=listed if state.is_over or state is JobState.COMPLETING else (),
