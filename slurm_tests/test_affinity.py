@@ -10,6 +10,7 @@ from grescheck.checks import (
     count_of,
     covers,
     needs,
+    since,
     spec,
 )
 
@@ -106,7 +107,7 @@ def two_tasks_in_a_block(scope):
 
 @spec("slurm.conf(5)", "CR_Socket")
 @covers("23.02.5-surplus-sockets")
-@needs(consumes("CR_Socket"), WHOLE_CLUSTER)
+@needs(consumes("CR_Socket"), WHOLE_CLUSTER, since("23.02.5"))
 @cases(launchers=TWO_LAUNCHERS, two_tasks=two_tasks_in_a_block)
 def test_no_more_sockets_than_needed(job):
     """Where jobs get whole sockets, a GPU job whose tasks lie in one block gets one."""
