@@ -223,7 +223,7 @@ def test_a_requeued_job_that_moves_to_another_partition(tmp_path, release):
             eventually(lambda change=change: not cluster.client.run("scontrol", *change.split()).returncode)
         eventually(lambda: job in cluster.jobs("-tR"))
         causes = {each.excused_by for each in audit(cluster).expect(0).run.audit.causes}
-    assert causes == ({"requeued-job-gets-gpus-for-old-cpus"} if release < "23" else set())
+    assert causes == ({"requeued-job-gets-gpus-for-old-cpus"} if release == "22.05" else set())
 
 
 def test_options_narrow_it_and_waivers_apply(tmp_path):
