@@ -181,6 +181,7 @@ _OPTIONS: dict[str, Callable[[Case], object]] = {
     "max_nodes": lambda case: (case.request.node_range or (0, 0))[1],
     "ntasks": lambda case: case.request.ntasks or 0,
     "ntasks_per_node": lambda case: case.request.ntasks_per_node or 0,
+    "ntasks_per_socket": lambda case: case.request.ntasks_per_socket or 0,
     "ntasks_per_gpu": lambda case: case.request.ntasks_per_gpu or 0,
     "sockets_per_node": lambda case: case.request.sockets_per_node or 0,
     "cpus_per_task": lambda case: case.request.task_cpus or 0,

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 # A number, the words between it and its noun, the noun, and the plural's ending.
-_OPEN_PLURAL = re.compile(r"\b(\d+)((?: [A-Za-z][\w-]*){0,2}? (?:GPU|CPU|task|node|holder|component|index))\((e?s)\)")
+_OPEN_PLURAL = re.compile(r"\b(\d+)((?: [A-Za-z][\w-]*){0,2}? (?:GPU|CPU|task|node|holder|component|index|time))\((e?s)\)")
 
 
 def counted(number: int, noun: str) -> str:
