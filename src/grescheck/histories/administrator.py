@@ -109,6 +109,7 @@ class Administrator(Player):
     def _settle(self, event: Event) -> Moment:
         if isinstance(event.operation, op.ResumeNode):
             self._copy.wait_for_nodes()
+            poll(self._nodes_respond, _PACE.for_a_change, pause=self._connection.pause)
         operation = event.operation
         if isinstance(operation, op.Resume) and self.scope.cluster.settings.preempt_type:
             self._connection.pause(_TIME_TO_SUSPEND)  # the gang scheduler acts in its own time
@@ -122,6 +123,11 @@ class Administrator(Player):
                     found, gpus=earlier.gpus, was_replaced=was_replaced
                 )
         return super()._settle(event)
+
+    def _nodes_respond(self) -> bool:
+        """A resumed node counts as not responding until its next ping."""
+        nodes = self._watch.read().snapshot.nodes
+        return not any("not_responding" in node.state for node in nodes if node.name not in self._watch.taken_out)
 
     def _await_replacement(self, node: str) -> None:
         """Slurm takes a moment to find a reservation another node, where there is one."""

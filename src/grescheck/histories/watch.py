@@ -112,6 +112,8 @@ class Watch:
             elif state not in _AT_REST or holding.get(job.job_id, JobState.PENDING) != state:
                 unsettled = f"{name} is still {state}"
             elif state is JobState.PENDING:
+                if label in self.suspended:  # a suspended job that is requeued is held
+                    self.held.add(label)
                 if job.awaited_since:
                     job.forget_its_run()
                     self.suspended.discard(label)
