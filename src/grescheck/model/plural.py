@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+_NOUNS = "GPU|CPU|task|node|holder|component|index|time"
 # A number, the words between it and its noun, the noun, and the plural's ending.
-_OPEN_PLURAL = re.compile(r"\b(\d+)((?: [A-Za-z][\w-]*){0,2}? (?:GPU|CPU|task|node|holder|component|index|time))\((e?s)\)")
+_OPEN_PLURAL = re.compile(rf"\b(\d+)((?: [A-Za-z][\w-]*){{0,2}}? (?:{_NOUNS}))\((e?s)\)")
 
 
 def counted(number: int, noun: str) -> str:
