@@ -167,9 +167,10 @@ def test_exclusive_nodes_count_against_a_limit(bench, kind):
         key=lambda node: node.gpu_count,
         default=None,
     )
+    if not second:
+        raise NotApplicable("no further node would take the job over the limit")
     bench.start(whole_nodes([first], under)).end()
-    if second:
-        assert_held_back(bench, whole_nodes([first, second], under), PER_JOB[kind], or_else=AT_ONCE[kind])
+    assert_held_back(bench, whole_nodes([first, second], under), PER_JOB[kind], or_else=AT_ONCE[kind])
 
 
 @spec("sacctmgr(1)", "MaxTRESPerJob")

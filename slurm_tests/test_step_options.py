@@ -155,11 +155,12 @@ def test_a_steps_cpu_option_replaces_the_jobs(job):
         TWO_TASKS.but(gpus=1),
         ONE_TASK.but(cpus_per_gpu=1, cpus_per_task=1),
         ONE_TASK.but(cpus_per_gpu=1, tres_per_task="cpu=1"),
+        ONE_TASK.but(cpus_per_task=1),
     ),
 )
 def test_a_step_with_two_cpu_options(job):
     """A step that names CPUs both for each task and for each GPU does not start."""
-    assert [step.ran for step in job.steps] == [False, False]
+    assert [step.ran for step in job.steps] == [False, False, True]
 
 
 @spec("srun(1)", "OUTPUT ENVIRONMENT VARIABLES")

@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 from support import submission
 
-from grescheck.defects.hazards import hazard
+from grescheck.defects.hazards import hazard, hazard_of
+from grescheck.model import operations as op
 from grescheck.model.site import parse_site
 from grescheck.rules.admission import Decision, admit
 from grescheck.sandbox.layouts import load_layout
@@ -103,3 +104,25 @@ def test_what_crashes_a_controller_is_a_hazard_on_its_releases(options, versions
     request, layout = submission(f"srun {options}").requests[0], load_layout("mixed")
     tried = ("22.05.8", "24.11.5", "26.05.5")
     assert [each for each in tried if hazard(request, replace(layout, version=each))] == versions
+
+
+@pytest.mark.parametrize(
+    ("options", "version", "over_subscribe"),
+    [
+        ("--gpus=1 --spread-job", "24.11.5", "no"),
+        ("--gres=shard:2", "23.11.5", "exclusive"),
+        ("-n3 --gpus=2 --gpu-bind=single:1", "23.02.1", "no"),
+    ],
+)
+def test_a_hazard_ends_with_its_fix(options, version, over_subscribe):
+    request, layout = submission(f"srun {options}").requests[0], load_layout("mixed")
+    layout = replace(layout, partitions=(replace(layout.partitions[0], over_subscribe=over_subscribe),))
+    assert [bool(hazard(request, replace(layout, version=each))) for each in (version, "26.05.5")] == [True, False]
+
+
+def test_operations_that_corrupt_or_leak_gpus_are_hazards():
+    def hazards(version):
+        cluster = replace(load_layout("mixed"), version=version)
+        return [bool(hazard_of(each, cluster)) for each in (op.Shrink("a", "n1"), op.Requeue("a"), op.Cancel("a"))]
+
+    assert [hazards("23.02.1"), hazards("23.02.2")] == [[True, True, False], [True, False, False]]

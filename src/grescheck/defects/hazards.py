@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from grescheck.model import operations as op
 from grescheck.model.cluster import Cluster
 from grescheck.model.gres import SHARES_OF_A_GPU, count_of
 from grescheck.model.release import Release, is_from
@@ -23,10 +24,22 @@ def hazard(request: Request, cluster: Cluster) -> str | None:
     if "--spread-job" in request.unmodelled and total and is_24_11_or_near:
         return "--spread-job with --gpus crashes slurmctld 24.11"
     shares = [item for item in request.all_gres if item.name in SHARES_OF_A_GPU]
-    if shares and request.exclusive and _is_between(cluster, "23.11.4", "23.11.7"):
+    partition = cluster.partition(request.partition)
+    is_exclusive = request.exclusive or (partition and partition.over_subscribe == "exclusive")
+    if shares and is_exclusive and _is_between(cluster, "23.11.4", "23.11.7"):
         return "--exclusive with shards or MPS crashes slurmctld 23.11.4 to 23.11.6"
+    if request.binding[0] == "single" and request.gpu_bind and _is_between(cluster, "23.02.0", "23.02.2"):
+        return "--gpu-bind=single can crash a step of Slurm 23.02.0 and 23.02.1"
     if any(item in shares for item in request.per_task) and _is_between(cluster, "23.02.0", "23.02.2"):
         return "Slurm 23.02.0 and 23.02.1 do not give back the shards or MPS of --tres-per-task"
+    return None
+
+
+def hazard_of(operation: op.Operation, cluster: Cluster) -> str | None:
+    if isinstance(operation, op.Shrink):
+        return "Slurm has recorded a job that gives up a node on the GPUs of other jobs"
+    if isinstance(operation, op.Requeue) and _is_between(cluster, "23.02.0", "23.02.2"):
+        return "Slurm 23.02.0 and 23.02.1 do not give back the GRES of a requeued job"
     return None
 
 

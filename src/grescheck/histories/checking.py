@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Callable
 
+from grescheck.defects.hazards import hazard_of
 from grescheck.errors import Cause, NoEvidence, NotApplicable, TurnedAway
 from grescheck.histories import replay
 from grescheck.histories.player import Outcome, Player
@@ -18,6 +20,7 @@ from grescheck.jobs.work import Work
 from grescheck.model import hostlist
 from grescheck.model import operations as op
 from grescheck.model.history import Event
+from grescheck.model.job import Job
 from grescheck.model.scope import Scope
 from grescheck.model.states import JobState
 from grescheck.rules.claims import Code
@@ -54,7 +57,7 @@ def on_a_cluster(pool: Pool, history: Sequence[op.OwnOperation], scenario: Scena
     watch.nodes.update(*named if all(named) else [(node.name for node in scope.nodes)])
     player = Player(scope, connection, watch, pool.ticket_for)
     try:
-        _play(player, history, is_the_sites=True)  # type: ignore[arg-type]
+        _play(player, history, is_the_sites=True, inspect=pool.interference.require_unmoved)  # type: ignore[arg-type]
     finally:
         player.close()
         pool.nodes_used.update(used := {name for job in player.outcome.jobs for name in job.allocation.node_list})
@@ -71,14 +74,21 @@ def own_operations(history: Sequence[op.Operation], scope: Scope) -> list[op.Own
     own: list[op.OwnOperation] = [each for each in history if isinstance(each, op.OwnOperation)]
     if len(own) < len(history):
         raise NotApplicable("it runs only in the sandbox, since it needs an administrator")
+    if danger := next(filter(None, (hazard_of(each, scope.cluster) for each in own)), None):
+        raise NotApplicable(f"it runs only in the sandbox, since {danger}")
     if not scope.whole_cluster:
         raise NotApplicable("it needs whole nodes or an idle cluster; pass --whole-cluster")
     return own
 
 
-def _play(player: Player, history: Sequence[op.Operation], is_the_sites: bool) -> None:
+def _play(
+    player: Player, history: Sequence[op.Operation], is_the_sites: bool, inspect: Callable[[Job], None] = lambda _: None
+) -> None:
+    """`inspect` is shown each job that has started, and may end the history."""
     for operation in _in_full(player, history, is_the_sites):
         event = player.perform(operation)
+        for started in player.outcome.jobs:
+            inspect(started)
         if event and is_the_sites:
             _require_the_sites_consent(event, player)
         if player.outcome.is_spoilt:
@@ -118,7 +128,7 @@ def _in_full(player: Player, history: Sequence[op.Operation], is_the_sites: bool
 def _require_the_sites_consent(event: Event, player: Player) -> None:
     """A site may forbid what Slurm allows. Other checks find the plugin that refuses a job wrongly."""
     outcome, settings = player.outcome, player.scope.cluster.settings
-    has_a_policy = not player.scope.sandbox or settings.job_submit_plugins or settings.accounting
+    has_a_policy = not player.scope.sandbox or settings.job_submit_plugins or settings.accounting_storage_enforce
     for each in (each for each in outcome.violations if each.event is event and has_a_policy):
         is_refusal = each.claim.code is Code.IS_ACCEPTED and isinstance(event.operation, op.OwnOperation)
         if is_refusal or (each.claim.code is Code.STARTS and _A_LIMIT.search(each.claim.said)):

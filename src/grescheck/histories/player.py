@@ -214,16 +214,17 @@ class Player:
 
     def _judged(self, event: Event) -> tuple[Event, list[Violation]]:
         """The queries are not atomic, so what looks wrong must still be so in a careful reading."""
-        found = self._violations(event)
+        found = earlier = self._violations(event)
         for seconds in _SECOND_THOUGHTS:
-            if found:
+            if earlier:
                 self._connection.pause(seconds)
                 event = replace(event, after=self._watch.read(carefully=True))
                 again = self._violations(event)
-                if {each.claim.code for each in again} != {each.claim.code for each in found}:
+                if {each.claim.code for each in again} != {each.claim.code for each in earlier}:
                     event = replace(event, after=self._settle(event))
                     again = self._violations(event)
-                found = [each for each in again if any(each.claim.code is other.claim.code for other in found)]
+                found = [each for each in again if any(each.claim.code is other.claim.code for other in earlier)]
+                earlier = again
         nodes = {node.name: node for node in (*event.cluster.nodes, *event.after.snapshot.nodes)}
         started, self._watch.started = self._watch.started, []
         started = [replace(job, surroundings=surroundings_of(job, nodes, False)) for job in started]

@@ -42,7 +42,7 @@ class Interference:
             problem = f"the job got {hostlist.fold(unknown)}, which the cluster lacked when the run began"
             raise NoEvidence(problem, Cause.CLUSTER_CHANGED)
         if self._target.is_shared or not job.submission.is_script:
-            self._require_unmoved(job)
+            self.require_unmoved(job)
         if (job.refused or job.evidence.outcome is Outcome.STUCK) and not self._must_be_refused(job.requests):
             self._require_nodes(job.requests, connection.nodes_now(0.1))
 
@@ -90,7 +90,7 @@ class Interference:
                 return NoEvidence(f"the controller restarted at {clock}", Cause.CONTROLLER_RESTARTED)
         return None
 
-    def _require_unmoved(self, job: Job) -> None:
+    def require_unmoved(self, job: Job) -> None:
         """The site must not have moved the job to another partition, unless the site file declares that move."""
         for part in job.parts:
             named, recorded = part.request.partition, part.allocation.partition.split(",")
