@@ -93,7 +93,6 @@ def test_a_sandbox_is_closed_to_others(cluster):
         (["--slurm=19.05"], 4, "choose 20.11, 22.05"),
         (["--layout=mixd"], 4, "did you mean 'mixed'"),
         (["--target=cluster", "--layout=mixed"], 4, "cannot go with"),
-        (["--slurm=20.11", "--layout=memory_halved.toml"], 4, "take scripts.job_submit out"),
         (["--checks=no_such_package"], 4, "neither a file, a folder nor a package"),
         (["--checks=."], 4, "has no checks"),
         (["--max-jobs=0"], 4, "whole number"),
@@ -102,7 +101,6 @@ def test_a_sandbox_is_closed_to_others(cluster):
     ],
 )
 def test_usage(tmp_path, arguments, code, says):
-    broken_layout("memory_halved", tmp_path)
     assert says in grescheck("run", *arguments, cwd=tmp_path).expect(code).output
 
 

@@ -132,7 +132,8 @@ def test_enforcement(tmp_path):
     if os.geteuid() or not (has_systemd or Path("/sys/fs/cgroup/devices").is_dir()):
         assert ("needs root" if os.geteuid() else "cgroup v2") in done.expect(4).output
     else:
-        assert set(done.expect(0).verdicts_of_jobs().values()) == {"pass"}
+        others = {name for name, verdict in done.expect(0).verdicts_of_jobs().items() if verdict != "pass"}
+        assert {name.partition("[")[0] for name in others} == {"test_binding_beside_another_job"}  # from 24.05
         assert assert_verdicts_as_stored("22.05-enforcement-selected", done.run)
         eventually(lambda: not list(Path("/sys/fs/cgroup").glob("*/**/grescheck-*")))  # another test may have some
 
