@@ -138,7 +138,13 @@ def test_enforcement(tmp_path):
         eventually(lambda: not list(Path("/sys/fs/cgroup").glob("*/**/grescheck-*")))  # another test may have some
 
 
-@pytest.mark.parametrize("site", sorted((ROOT / "fixtures/unusual").glob("*.toml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "site",
+    [
+        pytest.param(path, id=path.stem, marks=pytest.mark.exhaustive if path.stem == "talkative" else ())
+        for path in sorted((ROOT / "fixtures/unusual").glob("*.toml"))
+    ],
+)
 def test_an_unusual_but_healthy_site_is_green(tmp_path, site):
     run = grescheck("run", "--slurm=22.05", "--layout", site, "--site", site, cwd=tmp_path).expect(0).run
     assert_verdicts_as_stored(f"22.05-{site.stem}", run)

@@ -22,10 +22,13 @@ def failures(done):
     return [result.id for result in done.run.results if result.verdict is Verdict.FAIL or result.is_our_error]
 
 
-@pytest.mark.parametrize(("site", "release"), sorted(SITES_ON_EVERY_CHANGE))
+@pytest.mark.parametrize(
+    ("site", "release"), [case(site != "gigabytes", site, release) for site, release in sorted(SITES_ON_EVERY_CHANGE)]
+)
 def test_a_healthy_site_is_green_with_srun(tmp_path, site, release):
     with running_site(tmp_path, site, release) as cluster:
-        cluster.grescheck("run", "--queue-timeout=30", "-k", "srun").expect(0)
+        # With a short --queue-timeout, our other jobs leave no time to see that one pends by a known defect.
+        cluster.grescheck("run", "-k", "srun").expect(0)
 
 
 @pytest.mark.exhaustive
@@ -59,7 +62,8 @@ def test_a_healthy_site_has_no_failure_beside_other_jobs(tmp_path, site, pattern
     assert done.run.counts()[Verdict.PASS] > 100
 
 
-@pytest.mark.parametrize(("seed", "release"), [case(seed == 1, seed, RELEASES[1 + seed % 3]) for seed in range(12)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("seed", "release"), [(seed, RELEASES[1 + seed % 3]) for seed in range(12)])
 def test_a_combination_of_settings_has_no_failure_beside_other_jobs(tmp_path, seed, release):
     with running_site(tmp_path, combination(seed), release) as cluster:
         cluster.hold(list(PATTERNS)[seed % len(PATTERNS)])
