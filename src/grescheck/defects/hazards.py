@@ -35,7 +35,7 @@ def hazard(request: Request, cluster: Cluster) -> str | None:
     return None
 
 
-def hazard_of(operation: op.Operation, cluster: Cluster) -> str | None:
+def hazard_of(operation: op.Operation | op.OwnOperation, cluster: Cluster) -> str | None:
     if isinstance(operation, op.Shrink):
         return "Slurm has recorded a job that gives up a node on the GPUs of other jobs"
     if isinstance(operation, op.Requeue) and _is_between(cluster, "23.02.0", "23.02.2"):
