@@ -141,6 +141,11 @@ def _has_its_cpus(case: Case) -> bool:
     return request.overcommit or held >= max(_asked_tasks(case) * (request.task_cpus or 1), for_gpus)
 
 
+def _mincpus(case: Case) -> int:
+    values = [each.removeprefix("--mincpus=") for each in case.request.unmodelled if each.startswith("--mincpus=")]
+    return int(values[-1]) if values and values[-1].isdecimal() else 0
+
+
 def _has_flag(word: str, case: Case) -> bool:
     return word in case.cluster.settings.select_type_parameters
 
@@ -192,7 +197,7 @@ _OPTIONS: dict[str, Callable[[Case], object]] = {
     "mem_per_gpu": lambda case: case.memory_options.get("mem_per_gpu", 0),
     "names_mem_per_gpu": lambda case: bool(case.request.mem_per_gpu),
     "exclusive": lambda case: case.request.exclusive or case.partition.over_subscribe == "exclusive",
-    "mincpus": lambda case: any(option.startswith("--mincpus=") for option in case.request.unmodelled),
+    "mincpus": _mincpus,
     "overcommit": lambda case: case.request.overcommit,
     "through_rest": lambda case: case.job.submission.through_rest,
     "hold": lambda case: case.request.hold,
