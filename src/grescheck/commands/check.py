@@ -163,7 +163,8 @@ def _report(work: Work, steps: list[StepView], pool: Pool, unjudged: Sequence[st
     lines += [line for job in result.jobs if result.findings for line in text.reproducer_lines(job)]
     _show([*lines, *labelled("note", sorted(pool.notes))])
     if result.findings:
-        return f"the cluster broke a promise{' in a known way' * (result.verdict is Verdict.KNOWN)}", ExitCode.FAILED
+        how = " in a known way" if result.verdict is Verdict.KNOWN else ""
+        return f"the cluster broke a promise{how}", ExitCode.FAILED
     if pool.left_behind or doubt:
         return f"no evidence: {pool.left_behind or doubt}", ExitCode.INCONCLUSIVE
     if result.verdict is not Verdict.PASS:

@@ -7,6 +7,7 @@ from grescheck.model.cluster import Cluster
 from grescheck.model.gres import SHARES_OF_A_GPU, count_of
 from grescheck.model.release import Release, is_from
 from grescheck.model.request import Request
+from grescheck.rules.capacity import takes_whole_nodes
 
 _FIRST_SEEN_SAFE = Release(23, 11)
 _SEEN_SAFE_AROUND_24_11 = (Release(22, 5), Release(26, 5))
@@ -24,8 +25,7 @@ def hazard(request: Request, cluster: Cluster) -> str | None:
     if "--spread-job" in request.unmodelled and total and is_24_11_or_near:
         return "--spread-job with --gpus crashes slurmctld 24.11"
     shares = [item for item in request.all_gres if item.name in SHARES_OF_A_GPU]
-    partition = cluster.partition(request.partition)
-    is_exclusive = request.exclusive or (partition and partition.over_subscribe == "exclusive")
+    is_exclusive = takes_whole_nodes(request, cluster.partition(request.partition))
     if shares and is_exclusive and _is_between(cluster, "23.11.4", "23.11.7"):
         return "--exclusive with shards or MPS crashes slurmctld 23.11.4 to 23.11.6"
     if request.binding[0] == "single" and request.gpu_bind and _is_between(cluster, "23.02.0", "23.02.2"):

@@ -11,7 +11,7 @@ from grescheck.model.cluster import Cluster
 from grescheck.model.node import Node
 from grescheck.model.request import Request
 from grescheck.rules.admission import COMPONENTS_MAY_NEVER_START, Decision, admit
-from grescheck.rules.capacity import memory_defaults
+from grescheck.rules.capacity import memory_defaults, takes_whole_nodes
 
 HELD_BY_OTHERS = "other jobs hold what it needs"
 
@@ -51,8 +51,7 @@ def _idle(nodes: Sequence[Node]) -> tuple[Node, ...]:
 
 
 def _takes_whole_nodes(request: Request, cluster: Cluster) -> bool:
-    partition = cluster.partition(request.partition)
-    is_exclusive = request.exclusive or bool(partition and partition.over_subscribe == "exclusive")
+    is_exclusive = takes_whole_nodes(request, cluster.partition(request.partition))
     return is_exclusive or _memory_options(request, cluster) == [("mem", 0)]
 
 

@@ -16,7 +16,7 @@ def _table(entries: str) -> dict[str, str]:
     return {entry.rstrip("=?"): entry[len(entry.rstrip("=?")) :] for entry in entries.split()}
 
 
-MODELLED = _table("""account= array= constraint= cpus-per-gpu= cpus-per-task= exact exclude= exclusive? gpu-bind=
+_MODELLED = _table("""account= array= constraint= cpus-per-gpu= cpus-per-task= exact exclude= exclusive? gpu-bind=
     gpu-freq= gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= gres-flags= het-group= hint= mem= mem-per-cpu=
     mem-per-gpu= nodelist= nodes= ntasks= ntasks-per-core= ntasks-per-gpu= ntasks-per-node= ntasks-per-socket=
     overcommit overlap? partition= qos= reservation= sockets-per-node= threads-per-core= time= time-min= tres-bind=
@@ -47,7 +47,7 @@ _ALIASES = {
     "cpu_bind": "cpu-bind",
     "pack-group": "het-group",
 }
-_ARITY = MODELLED | NEUTRAL | WITHHELD | _UNMODELLED | dict.fromkeys(_ALIASES, "=")
+_ARITY = _MODELLED | NEUTRAL | WITHHELD | _UNMODELLED | dict.fromkeys(_ALIASES, "=")
 _SHORT = dict(
     pair.split(":")
     for pair in """A:account B:extra-node-info C:constraint D:chdir E:preserve-env F:nodefile G:gpus H:hold I:immediate

@@ -53,6 +53,10 @@ def cpus_per_gpu(request: Request, cluster: Cluster, partition: Partition) -> in
     return request.cpus_per_gpu or (0 if request.task_cpus else cluster.def_cpu_per_gpu(partition))
 
 
+def takes_whole_nodes(request: Request, partition: Partition | None) -> bool:
+    return request.exclusive or bool(partition and partition.over_subscribe == "exclusive")
+
+
 def cpus_beside_gpus(node: Node, gpus: int) -> int:
     """The most CPUs on the sockets of that many GPUs."""
     sockets = {socket for item in node.gpus for socket in item.sockets}
@@ -148,7 +152,7 @@ class Fit:
             return cpus <= self._liberal_cpu_limit(node, gpus) and self._has_memory(node, memory)
         if limits.max_mem_per_cpu and request.mem_per_cpu:
             task_cpus *= divide_up(request.mem_per_cpu, limits.max_mem_per_cpu)
-        whole = request.exclusive or self.partition.over_subscribe == "exclusive"
+        whole = takes_whole_nodes(request, self.partition)
         held_gpus = node.gpu_count if whole and gpus else gpus
         per_gpu = cpus_per_gpu(request, self.cluster, self.partition)
         if per_gpu and task_cpus > (request.task_cpus or 1):
@@ -186,11 +190,7 @@ class Fit:
 
     def _liberal_cpu_limit(self, node: Node, gpus: int) -> int:
         request = self.request
-        if (
-            not (gpus and request.gres_flags == "enforce-binding")
-            or request.exclusive
-            or self.partition.over_subscribe == "exclusive"
-        ):
+        if not (gpus and request.gres_flags == "enforce-binding") or takes_whole_nodes(request, self.partition):
             return node.usable_cpus
         return cpus_beside_gpus(node, count_of(request.per_node) or request.gpu_count or node.gpu_count)
 

@@ -14,7 +14,7 @@ from grescheck.model.plural import counted, joined
 from grescheck.model.request import Request
 from grescheck.model.units import divide_up, round_up
 from grescheck.rules.admission import Decision, admit
-from grescheck.rules.capacity import cpus_per_gpu, memory_defaults
+from grescheck.rules.capacity import cpus_per_gpu, memory_defaults, takes_whole_nodes
 
 _MOST_LINES = 6
 
@@ -79,7 +79,7 @@ def _lacking(node: Node, share: _Share, request: Request, cluster: Cluster, part
             verb = "is" if free == 1 or item.count == 1 else "are"
             amount = f"only {free} of the {_gres(item, item.count)} that it needs" if free else f"no {_gres(item)}"
             return 2, f"{amount} {verb if free else 'is'} free on {{}}"
-    if _takes_whole_nodes(request, partition) and node.used_cpus:
+    if takes_whole_nodes(request, partition) and node.used_cpus:
         return 1, "other jobs run on {}, and it needs whole nodes"
     if not (short := _cpus_and_memory(node, share, request, cluster, partition)):
         return 0, ""
@@ -90,7 +90,7 @@ def _lacking(node: Node, share: _Share, request: Request, cluster: Cluster, part
 
 
 def _cpus_and_memory(node: Node, share: _Share, request: Request, cluster: Cluster, partition: Partition) -> str:
-    is_whole = _takes_whole_nodes(request, partition)
+    is_whole = takes_whole_nodes(request, partition)
     threads = min(request.usable_threads or node.cpus_per_core, node.cpus_per_core)
     cpus = node.usable_cpus if is_whole else round_up(share.cpus, threads) // threads * node.cpus_per_core
     times = {"mem": 1, "mem_per_cpu": cpus // node.cpus_per_core * threads, "mem_per_gpu": count_of(share.gres)}
@@ -104,10 +104,6 @@ def _cpus_and_memory(node: Node, share: _Share, request: Request, cluster: Clust
     return f"only {joined(short)} that it needs" if short else ""
 
 
-def _takes_whole_nodes(request: Request, partition: Partition) -> bool:
-    return request.exclusive or partition.over_subscribe == "exclusive"
-
-
 def _free(node: Node, item: Gres) -> int:
     used = parse_gres(node.used_gres)
     installed = count_of(node.resources, item.name, item.type)
@@ -118,7 +114,7 @@ def _free(node: Node, item: Gres) -> int:
 
 
 def _uneven_fit(request: Request, cluster: Cluster, partition: Partition) -> list[str]:
-    if _takes_whole_nodes(request, partition) or request.mem == 0:
+    if takes_whole_nodes(request, partition) or request.mem == 0:
         return []  # a node that has only what is free would pass for a whole one
     admission = admit([request], cluster.what_is_free)
     nodes = [cluster.node(seat.node) for seat in admission.placement]
