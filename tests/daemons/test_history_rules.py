@@ -72,6 +72,13 @@ def reserved(event, cores, gpus=()):
     return after(event, reservations={"r": Reservation(("n1",), cores, gpus, "gres/gpu=3")})
 
 
+def bound_with_gpus_on(event, socket):
+    """As if a had just started with enforce-binding, on the first socket's cores."""
+    event = with_job(with_grant(event, cpu_ids=(0, 1)), "a", request=Request(gres_flags="enforce-binding"))
+    event = replace(event, step=None, before=replace(event.before, jobs={}))
+    return after(event, gpu_sockets={"n1": (frozenset([socket]),) * 4})
+
+
 SPOILT = [
     ("controller_survives", "controller_survives", lambda it: replace(it, controller_died=True)),
     ("accepted", "is_accepted", lambda it: replace(it, operation=do.Requeue("a"), step=None, refusal="no")),
@@ -83,6 +90,7 @@ SPOILT = [
     ("job_keeps", "kept", lambda it: with_grant(it, cpu_ids=(6, 7))),
     ("job_keeps", "kept", lambda it: with_grant(it, memory=1)),
     ("fitting_job_starts", "starts", lambda it: with_job(it, "b", request=Request(gres="gpu:1", mem=9, nodelist="n1"))),
+    ("cores_beside_gpus", "sockets_of_its_gpus", lambda it: bound_with_gpus_on(it, socket=1)),
     ("step_sees", "new_step_starts", lambda it: replace(it, step=replace(it.step, status=1))),
     ("step_sees", "step_gpu_count", lambda it: seeing(it, "0")),
     ("step_sees", "own_gpus", lambda it: seeing(it, "0,3")),
@@ -98,6 +106,10 @@ SPOILT = [
 @pytest.mark.parametrize(("rule", "code", "spoil"), SPOILT, ids=[row[1] for row in SPOILT])
 def test_a_spoilt_event_breaks_its_rule(event, rule, code, spoil):
     assert (f"history.{rule}", code) in {(each.rule.id, each.claim.code) for each in judge(spoil(event)).violations}
+
+
+def test_cores_beside_the_gpus_keep_their_rule(event):
+    assert "history.cores_beside_gpus" in {rule.id for rule in judge(bound_with_gpus_on(event, socket=0)).kept}
 
 
 def test_every_rule_is_spoilt():

@@ -8,10 +8,11 @@ from typing import Optional
 
 from msgspec import Struct
 
-from grescheck.defects.facts import OF_A_JOB, OF_AN_UPGRADE, Facts, facts_of, job_of
+from grescheck.defects.facts import OF_AN_UPGRADE, Facts, facts_of, job_of
 from grescheck.defects.fixes import FixId, has_fix
 from grescheck.defects.formulas import facts_in, require_known_facts, value_of
 from grescheck.defects.history_facts import OF_A_HISTORY
+from grescheck.defects.job_facts import OF_A_JOB
 from grescheck.errors import UsageError
 from grescheck.model import tomlform
 from grescheck.model.forms import Name
@@ -72,7 +73,7 @@ class Defect(Struct, frozen=True, kw_only=True):
     layout: str = "mixed"
     reproducer: str
     other_reproducers: tuple[str, ...] = ()  # as `LAYOUT: COMMAND`, for other symptoms or releases
-    history: tuple[Operation, ...] = ()  # if it needs one. Its formulas then name the facts of a history
+    history: tuple[Operation, ...] = ()  # if it needs one. Its formulas may then also name the facts of a history
     workaround: str
 
     @property
@@ -137,7 +138,7 @@ def _validate(defect: Defect) -> None:
         if symptom.rule not in RULES:
             raise ValueError(f"there is no rule {symptom.rule!r}; {tomlform.suggestion(symptom.rule, RULES)}")
         known: Iterable[str] = OF_AN_UPGRADE if RULES[symptom.rule].judges is Upgrade else OF_A_JOB
-        known = OF_A_HISTORY if defect.history else known
+        known = {*OF_A_HISTORY, *OF_A_JOB} if defect.history else known
         for formula in filter(None, (*defect.when, symptom.when, symptom.actual, symptom.least, symptom.most)):
             require_known_facts(formula, known)
         _require_exact(symptom)

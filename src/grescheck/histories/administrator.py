@@ -24,6 +24,7 @@ from grescheck.sandbox.cluster import SandboxCluster
 from grescheck.slurm import history_records
 from grescheck.slurm import operations as commands
 from grescheck.slurm.client import user_name
+from grescheck.slurm.gres_listing import sockets_of_gpus
 from grescheck.slurm.launchers import Ticket
 from grescheck.target.connection import Connection
 
@@ -57,6 +58,8 @@ class Administrator(Player):
         return self._connection.is_dead
 
     def _do(self, operation: op.Operation) -> dict[str, Any]:
+        if isinstance(operation, op.Submit) and op.request_of(operation).enforces_binding:
+            self._read_gpu_sockets()
         if isinstance(operation, op.OwnOperation):
             return super()._do(operation)
         if isinstance(operation, op.Reconfigure):
@@ -75,6 +78,11 @@ class Administrator(Player):
                 self._connection.pause(_TIME_TO_SUSPEND)
         self._note(operation)
         return {}
+
+    def _read_gpu_sockets(self) -> None:
+        for node in self._watch.cluster.nodes:
+            if node.has_affinity and node.name not in self._watch.gpu_sockets:
+                self._watch.gpu_sockets[node.name] = sockets_of_gpus(self._copy.list_gres(node.name), node)
 
     def _note(self, operation: op.Operation) -> None:
         """What the history has done, which the rules hold against what Slurm shows."""
@@ -103,6 +111,7 @@ class Administrator(Player):
                 for node in watch.cluster.nodes
             )
             watch.cluster = replace(watch.cluster, nodes=tuple(nodes))
+            watch.gpu_sockets.pop(operation.node, None)
             if watch.taken_out.get(operation.node) in (Out.BROKEN, Out.DOUBTFUL):
                 watch.taken_out[operation.node] = Out.MENDED
 

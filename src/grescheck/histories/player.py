@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable
 
@@ -14,6 +15,8 @@ from grescheck.jobs import bookkeeping
 from grescheck.jobs.surroundings import surroundings_of
 from grescheck.model import hostlist
 from grescheck.model import operations as op
+from grescheck.model.evidence import Evidence
+from grescheck.model.evidence import Outcome as JobOutcome
 from grescheck.model.history import Event, Moment
 from grescheck.model.job import Job
 from grescheck.model.request import MEMORY_OPTIONS, Request
@@ -32,6 +35,8 @@ from grescheck.target.connection import Connection
 
 _TIME_LIMITS_EVERY = 30  # seconds; Slurm's own
 _FREES_NOTHING = (op.Step, op.EndSteps, op.Hold, op.Drain, op.Silence)
+# The step before may still be ending, or the node's daemon starting.
+_PASSES_BY_ITSELF = re.compile("(?i)busy|temporarily disabled|connect|timed? ?out|zero bytes|credential")
 _SECOND_THOUGHTS = (0.2, 1)  # seconds before each further reading or attempt, where one looked wrong
 
 
@@ -86,6 +91,7 @@ class Player:
         if not (is_possible(operation, self.now) and is_possible(operation, now)):
             return None
         event = Event(operation, self.now, self.now, tuple(self.outcome.operations))
+        self._watch.said_to_fit = operation.job if isinstance(operation, op.Submit) and operation.fits else ""
         try:
             event = replace(event, **self._do(operation))
             event, violations = self._judged(replace(event, after=self._settle(event)))
@@ -171,7 +177,7 @@ class Player:
         job = jobs.submit(submission, self._ticket_for(submission), self._connection)
         for seconds in _SECOND_THOUGHTS:  # a node may be registering
             if isinstance(job, str) and not any(each.may_start for each in self.now.jobs.values()):
-                if not surely_fits(request, self.now):
+                if not (operation.fits or surely_fits(request, self.now)):
                     break
                 self._connection.pause(seconds)
                 job = jobs.submit(submission, self._ticket_for(submission), self._connection)
@@ -189,7 +195,7 @@ class Player:
         overlaps = bool(job.steps) or member.launcher is Launcher.SRUN
         request = commands.step_request(operation, len(member.allocation.nodes), overlaps)
         step = job.step(self._connection, request, 1, operation.stays)
-        if not step.ran:  # the step before may still be ending, or the node's daemon starting
+        if not step.ran and _PASSES_BY_ITSELF.search(step.messages):
             self._connection.pause(_SECOND_THOUGHTS[-1])
             step = job.step(self._connection, request, 3 if self.scope.sandbox else 30, operation.stays)
         return step
@@ -229,8 +235,15 @@ class Player:
         started, self._watch.started = self._watch.started, []
         started = [replace(job, surroundings=surroundings_of(job, nodes, False)) for job in started]
         self.outcome.jobs += started
-        found = [replace(each, job=_last_on(each.claim.node, started)) for each in found]
+        found = [replace(each, job=_last_on(each.claim.node, started) or self._lone_job(event)) for each in found]
         return event, [*(each for job in started for each in judge(job).violations), *found]
+
+    def _lone_job(self, event: Event) -> Job | None:
+        """The first job met an idle cluster, so a defect of a single request can be why it did not start."""
+        if event.past or event.after.snapshot.jobs or not (isinstance(event.operation, op.Submit) and event.request):
+            return None
+        evidence = Evidence(JobOutcome.REFUSED if event.refusal else JobOutcome.STUCK)
+        return Job(submission_of(event.operation, self.scope), (event.request,), event.cluster, evidence)
 
     def _violations(self, event: Event) -> list[Violation]:
         of_the_nodes = judge(event.after.snapshot).violations

@@ -15,6 +15,7 @@ from grescheck.histories.player import Outcome
 from grescheck.histories.shrinking import History, shrink
 from grescheck.histories.stages import Stages
 from grescheck.model import operations as op
+from grescheck.rules.claims import Code
 from grescheck.rules.judge import Violation
 
 # A rule, the claim's code, and the known defect that explains it.
@@ -65,6 +66,8 @@ def until(outcome: Outcome, signature: Signature) -> History | None:
 
 def shortest(stages: Stages, stage: str, history: History, signature: Signature, seconds: float, width: int) -> History:
     """`width` candidates are tried at a time. None is begun after that many seconds."""
+    if signature[1] in (Code.IS_ACCEPTED, Code.STARTS) and getattr(history[-1], "fits", False):
+        return history  # the check's word holds only after all of it
     deadline = time.monotonic() + seconds
     results: dict[History, History | None] = {}
 

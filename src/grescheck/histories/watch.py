@@ -10,7 +10,7 @@ from typing import Callable
 from grescheck.errors import Cause, NoEvidence
 from grescheck.histories.jobs import OwnJob
 from grescheck.model.cluster import Cluster
-from grescheck.model.history import Member, Moment, Out, Record, Reservation
+from grescheck.model.history import GpuSockets, Member, Moment, Out, Record, Reservation
 from grescheck.model.job import Job
 from grescheck.model.scope import Scope
 from grescheck.model.snapshot import Snapshot
@@ -47,6 +47,8 @@ class Watch:
         self.suspended: set[str] = set()
         self.reservations: dict[str, Reservation] = {}
         self.taken_out: dict[str, Out] = {}
+        self.gpu_sockets: dict[str, GpuSockets] = {}
+        self.said_to_fit = ""  # a job's label
         self.started: list[Job] = []  # those that have yet to be judged
         self.shorten_delay: Callable[[OwnJob], None] = lambda _: None
         self.scheduler_passed = False  # whether it has looked at the overdue jobs, and left them
@@ -67,10 +69,11 @@ class Watch:
                 label in self.suspended,
                 tuple(step for _, step in job.steps),
                 job.before_shrinking,
+                label == self.said_to_fit,
             )
             for label, job in self.jobs.items()
         }
-        return Moment(snapshot, members, dict(self.reservations), dict(self.taken_out))
+        return Moment(snapshot, members, dict(self.reservations), dict(self.taken_out), dict(self.gpu_sockets))
 
     def settle(self, is_done: Callable[[Moment], bool], may_free: bool, extra_seconds: float = 0) -> Moment:
         """With `may_free`, the scheduler gets a look at each pending job, so that it can make its mistakes."""

@@ -14,6 +14,8 @@ from grescheck.model.request import Request
 from grescheck.model.snapshot import Snapshot
 from grescheck.model.states import JobState, Launcher, TextEnum
 
+GpuSockets = tuple[frozenset[int], ...]  # those of each GPU of a node, by Slurm's index
+
 
 class Out(TextEnum):
     """Why a history does not count on a node."""
@@ -47,6 +49,7 @@ class Member:
     is_suspended: bool = False  # likewise
     steps: tuple[evidence.Step, ...] = ()  # those that stay
     before_shrinking: Allocation | None = None
+    is_said_to_fit: bool = False  # by its check, for as long as it is the latest operation
 
     @property
     def allocation(self) -> Allocation:
@@ -84,6 +87,7 @@ class Moment:
     jobs: Mapping[str, Member] = field(default_factory=dict)  # by label
     reservations: Mapping[str, Reservation] = field(default_factory=dict)  # those that the history made
     taken_out: Mapping[str, Out] = field(default_factory=dict)  # by node
+    gpu_sockets: Mapping[str, GpuSockets] = field(default_factory=dict)  # of the nodes whose gres.conf was read
 
     @property
     def cluster(self) -> Cluster:

@@ -6,7 +6,7 @@ import shlex
 from typing import Annotated, Literal, Union, get_args
 
 from msgspec import Meta, Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from grescheck.errors import UsageError
 from grescheck.model.options import parse_options
@@ -26,7 +26,8 @@ UPDATABLE = {
 
 class _Operation(Struct, frozen=True, tag=True, tag_field="do", omit_defaults=True, forbid_unknown_fields=True):
     def __str__(self) -> str:
-        return " ".join([type(self).__name__, *(str(value) for value in astuple(self) if value)])
+        given = (name if value is True else str(value) for name, value in asdict(self).items() if value)
+        return " ".join([type(self).__name__, *given])
 
 
 class OwnOperation(_Operation, frozen=True):
@@ -45,6 +46,7 @@ class Submit(OwnOperation, frozen=True):
     options: str = ""  # Slurm's
     on: Word = ""  # its --nodelist
     launcher: Literal["sbatch", "srun", "salloc"] = "sbatch"  # the command
+    fits: bool = False  # the check's word that it must start now, where the rules leave that open
 
 
 class Step(OwnOperation, frozen=True):

@@ -57,6 +57,7 @@ class Feature(Enum):
     TRES_PER_TASK_BINDS = "binding that --tres-per-task implies", Release(23, 11)
     RESERVED_GRES = "GRES in a reservation", Release(23, 11)
     TYPE_BY_RECONFIGURE = "changing a GPU's type by scontrol reconfigure", Release(23, 11)
+    SHARDS_OF_SEVERAL_GPUS = "MULTIPLE_SHARING_GRES_PJ", Release(23, 11)
     SEVERAL_QOS = "a list in --qos", Release(24, 11)
     TRES_BIND = "--tres-bind", Release(23, 11)
     SINGLE_KEEPS_ITS_LIMIT = "the limit of --gpu-bind=single on nodes with affinity", Release(23, 11)

@@ -136,6 +136,11 @@ class Request:
         return bool(count_of(self.all_gres) or self.ntasks_per_gpu)
 
     @property
+    def enforces_binding(self) -> bool:
+        """Whether it has --gres-flags=enforce-binding."""
+        return "enforce-binding" in (self.gres_flags or "")
+
+    @property
     def names_gpus_per_node_twice(self) -> bool:
         """Whether it has both --gres=gpu and --gpus-per-node."""
         return bool(self.gpus_per_node and count_of(_counted(self.gres)))

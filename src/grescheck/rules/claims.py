@@ -138,6 +138,7 @@ class Code(TextEnum):
     RESTARTS = "restarts"
     KEPT = "kept"
     STARTS = "starts"
+    SOCKETS_OF_ITS_GPUS = "sockets_of_its_gpus"
     NEW_STEP_STARTS = "new_step_starts"
     RESERVED_CORES = "reserved_cores"
     RESERVED_NODES = "reserved_nodes"

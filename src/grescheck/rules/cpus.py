@@ -131,7 +131,7 @@ def total(part: Part) -> Claims:
 @rule("cpus.beside_gpus", "srun(1) --gres-flags=enforce-binding", needs=(Need.GPUS_BY_NODE,))
 def beside_gpus(part: Part) -> Claims:
     """With enforce-binding, a job's CPUs lie on no more sockets than its GPUs can be attached to."""
-    if "enforce-binding" in (part.request.gres_flags or "") and not part.takes_whole_nodes:
+    if part.request.enforces_binding and not part.takes_whole_nodes:
         for node in part.nodes:
             offered = part.cluster.node(node.name)
             if offered.has_affinity and node.gpu_count:

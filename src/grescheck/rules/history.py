@@ -49,7 +49,7 @@ def accepted(event: Event) -> Claims:
     operation, now = event.operation, event.after
     if isinstance(operation, op.Submit) and event.request:
         is_next = operation.launcher != "salloc" or not any(job.may_start for job in now.jobs.values())
-        must = not event.refusal or (is_next and surely_fits(event.request, now))
+        must = not event.refusal or operation.fits or (is_next and surely_fits(event.request, now))
     elif isinstance(operation, op.Update) and event.request:
         must = not event.refusal or surely_fits(event.request, now)
     elif isinstance(operation, op.Reserve):
@@ -108,11 +108,13 @@ def _loses_its_gres(operation: op.Operation, job: Member, event: Event) -> bool:
 
 
 def _arriving(event: Event) -> Iterator[Member]:
-    """The jobs that waited or started during the event."""
-    for label, job in event.after.jobs.items():
-        before = event.before.jobs.get(label)
-        if not before or _PENDING in (before.state, job.state) or before.record.restarts != job.record.restarts:
-            yield job
+    return (job for label, job in event.after.jobs.items() if _arrives(label, event))
+
+
+def _arrives(label: str, event: Event) -> bool:
+    """Whether the job waited or started during the event."""
+    before, job = event.before.jobs.get(label), event.after.jobs[label]
+    return not before or _PENDING in (before.state, job.state) or before.record.restarts != job.record.restarts
 
 
 def _in_both(event: Event) -> Iterator[tuple[str, Member, Member]]:
@@ -159,9 +161,28 @@ def fitting_job_starts(event: Event) -> Claims:
     """A pending job starts once it fits what is free, and one that was suspended for another job resumes after it."""
     late = overdue(event.after)
     for label, job in event.after.jobs.items():
-        if label in late[:1] or (job.state is _RUNNING and any(job is each for each in _arriving(event))):
+        if label in late[:1] or (job.state is _RUNNING and _arrives(label, event)):
             reason = job.allocation.reason
             yield Claim(not late or label not in late, _RUNNING, job.state, "", Code.STARTS, {"job": label}, reason)
+
+
+@rule_on(Event, "history.cores_beside_gpus", "srun(1) --gres-flags=enforce-binding")
+def cores_beside_gpus(event: Event) -> Claims:
+    """With enforce-binding, a job starts only on cores that gres.conf pairs with the GPUs that it got."""
+    for label, job in event.after.jobs.items():
+        if job.request.enforces_binding and not job.request.exclusive and _arrives(label, event):
+            for grant in job.allocation.nodes:
+                yield from _beside_its_gpus(label, grant, event)
+
+
+def _beside_its_gpus(label: str, grant: NodeGrant, event: Event) -> Claims:
+    pairs = event.after.gpu_sockets.get(grant.name, ())
+    indexes = sorted({index for item in grant.gres if item.count for index in item.indexes if index < len(pairs)})
+    if indexes and all(pairs[index] for index in indexes):
+        beside = {socket for index in indexes for socket in pairs[index]}
+        used = event.cluster.node(grant.name).sockets_of(grant.cpu_ids)
+        expected, actual, about = tuple(sorted(beside)), tuple(sorted(used)), {"job": label, "gpus": tuple(indexes)}
+        yield Claim(used <= beside, expected, actual, grant.name, Code.SOCKETS_OF_ITS_GPUS, about)
 
 
 @rule_on(Event, "history.step_sees", "srun(1) --gres, --jobid, --overlap")

@@ -42,7 +42,7 @@ def local(part: Part) -> Claims:
             if not (task.view.gpus and all(gpu.local_cpus for gpu in held)):
                 continue
             near = [gpu for gpu in held if _is_beside(gpu, task)]
-            if "enforce-binding" in (part.request.gres_flags or "") and not part.takes_whole_nodes:
+            if part.request.enforces_binding and not part.takes_whole_nodes:
                 names = tuple(dict.fromkeys(gpu.name for gpu in held))
                 yield claim(Code.BESIDE_A_GPU, bool(near), names, task.cpu_mask, node.name, rank=task.rank)
             # A task that has none beside it gets any. Where the step has fewer GPUs than its job, we cannot tell.

@@ -21,7 +21,8 @@ def overdue(now: Moment) -> list[str]:
     """The jobs of which one must start or resume. One that does not fit may hold up all the others."""
     waiting = {label: job for label, job in now.jobs.items() if job.may_start}
     if waiting:
-        return list(waiting) if all(surely_fits(job.request, now) for job in waiting.values()) else []
+        all_fit = all(job.is_said_to_fit or surely_fits(job.request, now) for job in waiting.values())
+        return list(waiting) if all_fit else []
     return [label for label, job in now.jobs.items() if _is_suspended_for_nothing(job, now)]
 
 

@@ -270,6 +270,9 @@ WORDING = {
     Code.RESTARTS: _alike("job {job} has been requeued {} time(s)"),
     Code.KEPT: Wording("job {job} keeps its {subject}: {}", "it has {}"),
     Code.STARTS: Wording("job {job} runs, since it fits what is free", "it is {} ({said})"),
+    Code.SOCKETS_OF_ITS_GPUS: Wording(
+        "job {job} has cores only on socket {}, beside GPU {gpus}", "it has cores on socket {}"
+    ),
     Code.NEW_STEP_STARTS: Wording("a new step of {job} starts", "exit status {}: {said}"),
     Code.RESERVED_CORES: Wording("no other job on the cores of reservation {subject}", "one has cores {}"),
     Code.RESERVED_NODES: Wording("the jobs of reservation {subject} run on {}", "one runs on {}"),

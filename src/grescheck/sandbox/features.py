@@ -20,10 +20,14 @@ FEATURES = {
     "mps": "100 shares of MPS of each GPU",
     "affinity": "Cores= for each GPU",
     "threads": "two threads in each core",
+    "unlike_nodes": "n2 has twice the cores and half the GPUs, and the lower Weight",
+    "by_cpu": "CR_CPU_Memory",
+    "by_socket": "CR_Socket_Memory",
+    "several_gpus": "MULTIPLE_SHARING_GRES_PJ, so that a job may have shards of several GPUs",
     "accounting": "a database that tracks GPUs; the QOS `few` and `other` and the account `team` allow 3 at once",
     "preemption": "the partitions `cancel`, `requeue` and `suspend`, whose jobs give way to those of `urgent`",
 }
-_ONLY_ONE_OF = (("untyped", "typed", "two_types"), ("shards", "mps"))
+_ONLY_ONE_OF = (("untyped", "typed", "two_types"), ("shards", "mps"), ("by_cpu", "by_socket"))
 
 
 def features_in(name: str) -> list[str]:
@@ -37,14 +41,18 @@ def features_in(name: str) -> list[str]:
 
 
 def layout_with(name: str) -> Site:
-    """Two like nodes, each with 4 GPUs and 8 cores."""
+    """Two nodes, each with 4 GPUs and 8 cores unless a feature says otherwise."""
     features = features_in(name)
-    node = {"name": "n[1-2]", "sockets": 2, "cores_per_socket": 4, "memory": 16000, "gres": _gres(features)}
-    settings: dict[str, Any] = {"def_mem_per_cpu": 100}
+    node = {"name": "n[1-2]", "sockets": 2, "cores_per_socket": 4, "memory": 16000, "gres": _gres(features, 4)}
+    nodes = [node]
+    settings: dict[str, Any] = {"def_mem_per_cpu": 100, "select_type_parameters": _consumables(features)}
     partitions: list[dict[str, Any]] = [{"name": "gpu", "default": True}]
-    layout = {"name": "features", "settings": settings, "nodes": [node], "partitions": partitions}
+    layout = {"name": "features", "settings": settings, "nodes": nodes, "partitions": partitions}
     if "threads" in features:
         node["threads_per_core"] = 2
+    if "unlike_nodes" in features:
+        nodes.append({**node, "name": "n2", "cores_per_socket": 8, "gres": _gres(features, 2)})
+        node.update(name="n1", weight=10)
     if "accounting" in features:
         settings.update(accounting=True, accounting_storage_enforce="associations,limits,qos")
         settings.update(accounting_storage_tres="gres/gpu,gres/gpu:a100,gres/gpu:v100")
@@ -57,11 +65,16 @@ def layout_with(name: str) -> Site:
     return parse_site(tomlkit.dumps(layout), PREFIX + name)
 
 
-def _gres(features: list[str]) -> str:
+def _consumables(features: list[str]) -> str:
+    unit = next((each.removeprefix("by_") for each in features if each.startswith("by_")), "core")
+    return f"cr_{unit}_memory" + (",multiple_sharing_gres_pj" if "several_gpus" in features else "")
+
+
+def _gres(features: list[str], count: int) -> str:
     if "two_types" in features:
-        gpus = [("gpu:a100:2", "0"), ("gpu:v100:2", "1")]
+        gpus = [(f"gpu:a100:{count // 2}", "0"), (f"gpu:v100:{count // 2}", "1")]
     else:
-        gpus = [("gpu:a100:4" if "typed" in features else "gpu:4", "0-1")]
+        gpus = [(f"gpu:a100:{count}" if "typed" in features else f"gpu:{count}", "0-1")]
     items = [f"{gpu}(S:{sockets})" if "affinity" in features else gpu for gpu, sockets in gpus]
-    shares = {"shards": "shard:16", "mps": "mps:400"}
+    shares = {"shards": f"shard:{4 * count}", "mps": f"mps:{100 * count}"}
     return ",".join([*items, *(item for feature, item in shares.items() if feature in features)])

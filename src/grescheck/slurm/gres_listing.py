@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from grescheck.model.history import GpuSockets
+from grescheck.model.node import Node
 from grescheck.model.units import parse_indexes
 
 _LINE = re.compile(r"Gres Name=gpu Type=(\S+) Count=1 .*?File=(\S+) (?:Cores=([\d,-]*) )?")
@@ -22,3 +24,7 @@ def parse_listing(text: str) -> list[ListedGpu]:
         ListedGpu(tuple(files.split(",")), None if kind == "(null)" else kind, tuple(parse_indexes(cores)))
         for kind, files, cores in _LINE.findall(text)
     ]
+
+
+def sockets_of_gpus(text: str, node: Node) -> GpuSockets:
+    return tuple(frozenset(core // node.cores_per_socket for core in each.cores) for each in parse_listing(text))

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from grescheck.errors import NotApplicable
 from grescheck.jobs.scenario import Bench, scenario_of
+from grescheck.model.history import GpuSockets
 from grescheck.model.node import Node
 from grescheck.slurm import control, limits
-from grescheck.slurm.gres_listing import parse_listing
+from grescheck.slurm.gres_listing import sockets_of_gpus
 from grescheck.target.sandbox import SandboxTarget
 
 
@@ -40,10 +41,8 @@ class Administrator:
             self._scenario.close()
             self._copy.reset()
 
-    def sockets_of_gpus(self, node: Node) -> list[set[int]]:
-        """By Slurm's index, as gres.conf has them."""
-        listed = parse_listing(self._copy.list_gres(node.name))
-        return [{core // node.cores_per_socket for core in each.cores} for each in listed]
+    def sockets_of_gpus(self, node: Node) -> GpuSockets:
+        return sockets_of_gpus(self._copy.list_gres(node.name), node)
 
     def refusal_of(self, *options: str) -> str:
         """Why the controller would not take a batch job with these options. Empty if it would."""
