@@ -14,13 +14,13 @@ from grescheck.checks import (
     Request,
     Submission,
     TurnedAway,
+    assert_value,
     cases,
     count_of,
     covers,
     needs,
     require_judged,
     scenario,
-    since,
     spec,
 )
 
@@ -191,7 +191,7 @@ def test_gpus_of_all_types_count_against_a_limit(bench, kind, exclusive):
 
 @spec("squeue(1)", "JOB REASON CODES")
 @covers("24.05.0-limit-named-for-busy-gpus")
-@needs(LIMITS_ENFORCED, SHARED_NODES, since("24.05.0"), SANDBOX)  # the first job is under no limit
+@needs(LIMITS_ENFORCED, SHARED_NODES, SANDBOX)  # the first job is under no limit
 @pytest.mark.parametrize("kind", ["qos", "accounts"])
 @scenario(jobs=2, launchers=["sbatch"])
 def test_a_job_within_its_limit_waits_for_gpus(bench, kind):
@@ -200,6 +200,7 @@ def test_a_job_within_its_limit_waits_for_gpus(bench, kind):
     under, _ = limited(bench.scope, kind, "max_gpus_per_job", node.gpu_count)
     holder = bench.start(Request(nodelist=node.name, gres=f"gpu:{node.gpu_count}", mem=200))
     waiter = bench.queue(Request(nodes=1, nodelist=node.name, gpus=1, mem=200, **under))
-    assert "GRES" not in waiter.job.allocation.reason
+    reason = waiter.job.allocation.reason
     holder.end()
     assert waiter.wait().ran
+    assert_value("limits that it is said to wait for", (), (reason,) if "GRES" in reason else ())

@@ -49,6 +49,15 @@ def test_a_reservation_of_gpus(stage):
     return [do.Reserve("r", "Nodes=n1 TRES=gres/gpu=2,cpu=2"), *outsiders(7), *insiders("gpu")]
 
 
+@spec("scontrol(1)", "create reservation TRES")
+@needs(Feature.RESERVED_GRES)
+@history("typed+accounting", "typed+affinity+accounting")
+def test_a_reservation_of_gpus_beside_jobs_that_name_a_type(stage):
+    """Naming the type does not get a job past a reservation that names none."""
+    reserved = do.Reserve("r", "Nodes=n1 TRES=gres/gpu=2,cpu=2")
+    return [reserved, *outsiders(3, "gpu:a100:3", "large"), *outsiders(3, "gpu:a100:1"), *insiders("gpu")]
+
+
 @spec("scontrol(1)", "create reservation TRES, TRESPerNode")
 @covers("25.05.0-reservation-by-type", case="alone")
 @covers("25.05.0-reservation-by-type", case="with_cores")

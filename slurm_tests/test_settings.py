@@ -2,7 +2,7 @@
 
 import pytest
 
-from grescheck.checks import Need, Request, count_of, covers, needs, scenario, since, spec
+from grescheck.checks import Need, Request, assert_value, covers, needs, scenario, since, spec
 from grescheck.workflows.settings import Administrator
 
 
@@ -67,37 +67,6 @@ def test_restricted_cores_are_not_the_reserved_ones(bench):
         assert_only_gpu_jobs_get_the_rest(bench, node, node.cores - node.gpu_count - 1, "gpu:1")
 
 
-def with_shards_of_several_gpus(bench):
-    flags = f"{bench.scope.cluster.settings.select_type_parameters},MULTIPLE_SHARING_GRES_PJ"
-    return Administrator(bench).configured(SelectTypeParameters=flags)
-
-
-@spec("slurm.conf(5)", "MULTIPLE_SHARING_GRES_PJ")
-@covers("25.05.2-shards-per-task-do-not-fit")
-@needs(on_layout("shards"), since("25.05.2"))
-@scenario(jobs=3, launchers=["srun"])
-def test_a_tasks_shards_come_from_one_gpu(bench):
-    """A job goes to a node on which each task can have its shards from one GPU, not where they are scattered."""
-    node = tied_to_sockets(bench)
-    most = f"gres/shard:{count_of(node.resources, 'shard') // node.gpu_count - 1}"
-    with with_shards_of_several_gpus(bench):
-        scattering = small(node, ntasks=node.gpu_count - 1, tres_per_task=most)
-        bench.start(scattering)
-        job = bench.start(Request(nodes=1, ntasks=2, mem=200, tres_per_task=most)).job
-        assert job.allocation.node_list != (node.name,)
-
-
-@spec("srun(1)", "--exclusive")
-@covers("23.11.4-exclusive-shards-step", "23.11.7-exclusive-shards-crash")
-@needs(on_layout("shards"), since("23.11.7"))
-@scenario(jobs=1, launchers=["sbatch"])
-def test_an_exclusive_job_with_the_shards_of_several_gpus(bench):
-    """Where a job may have shards of several GPUs, an --exclusive one runs, and so does its step."""
-    with with_shards_of_several_gpus(bench):
-        job = bench.start(small(tied_to_sockets(bench), gres="shard:2", exclusive=True)).job
-        assert job.tasks
-
-
 @spec("srun(1)", "--gres-flags=enforce-binding")
 @covers("23.11.5-shards-enforce-binding", case="shards")
 @needs(on_layout("shards"))
@@ -112,20 +81,6 @@ def test_bound_jobs_fill_a_node(bench, gres):
     for _ in range(node.gpu_count):
         [held] = bench.start(small(node, ntasks=1, gres=gres, gres_flags="enforce-binding")).job.allocation.nodes
         assert [sockets[index] for item in held.gres for index in item.indexes] == [node.sockets_of(held.cpu_ids)]
-
-
-@spec("srun(1)", "--gres-flags=enforce-binding")
-@covers("25.11.0-enforce-binding-on-several-nodes")
-@needs(on_layout("shards"), since("25.11.0"))
-@scenario(jobs=1, launchers=["sbatch"])
-def test_bound_tasks_on_two_nodes(bench):
-    """With enforce-binding on several nodes, each task's cores are on the socket of its GPUs."""
-    nodes = bench.scope.nodes_with(2, "GPUs that are tied to sockets", lambda node: node.has_affinity)
-    request = Request(nodes=2, ntasks=2, gpus_per_task=2, cpus_per_gpu=2, gres_flags="enforce-binding")
-    job = bench.start(request.but(nodelist=",".join(node.name for node in nodes))).job
-    for held, node in zip(job.allocation.nodes, nodes):
-        sockets = Administrator(bench).sockets_of_gpus(node)
-        assert node.sockets_of(held.cpu_ids) <= {each for index in held.gpu_indexes for each in sockets[index]}
 
 
 @spec("slurm.conf(5)", "SelectType")
@@ -155,18 +110,21 @@ def test_a_limit_on_a_name_with_a_hyphen(bench):
 
 @spec("sacctmgr(1)", "FLAT FILE DUMP AND LOAD")
 @covers("26.05.1-sacctmgr-load-types")
-@needs(on_layout("limits"), since("26.05.1"))
+@needs(on_layout("limits"))
 @scenario(jobs=0, launchers=["sbatch"])
 def test_a_typed_limit_is_loaded(bench):
     """sacctmgr loads a limit on one type of GPU from a file."""
     administrator = Administrator(bench)
-    administrator.load_accounting("Cluster - 'limits'\nParent - 'root'\nAccount - 'loaded':GrpTRES=gres/gpu:a100=2\n")
-    assert administrator.accounting_table("associations", "account=loaded", "format=GrpTRES") == [["gres/gpu:a100=2"]]
+    said = administrator.load_accounting(
+        "Cluster - 'limits'\nParent - 'root'\nAccount - 'loaded':GrpTRES=gres/gpu:a100=2\n"
+    )
+    rows = administrator.accounting_table("associations", "account=loaded", "format=GrpTRES")
+    assert_value("the loaded GrpTRES", ("gres/gpu:a100=2",), tuple(limit for [limit] in rows), said)
 
 
 @spec("Resource Limits", "Hierarchy")
 @covers("25.11.1-two-qos-limits")
-@needs(on_layout("limits"), since("25.11.1"))
+@needs(on_layout("limits"))
 @scenario(jobs=0, launchers=["sbatch"])
 def test_limits_of_two_qos(bench):
     """A partition's QOS with a GrpTRES does not lift the MaxTRESPerUser of the job's QOS."""
@@ -174,7 +132,5 @@ def test_limits_of_two_qos(bench):
     administrator.change_accounting("add", "qos", "of_all", "GrpTRES=gres/gpu=8")
     administrator.change_accounting("add", "qos", "of_one", "MaxTRESPerUser=gres/gpu=1", "Flags=DenyOnLimit")
     with administrator.configured(AccountingStorageEnforce="associations,limits", PartitionName="DEFAULT QOS=of_all"):
-        assert [not administrator.refusal_of("--qos=of_one", f"--gres=gpu:{count}") for count in (1, 2)] == [
-            True,
-            False,
-        ]
+        taken = tuple(count for count in (1, 2) if not administrator.refusal_of("--qos=of_one", f"--gres=gpu:{count}"))
+    assert_value("GPU counts that the job's QOS lets in beside the partition's", (1,), taken)

@@ -7,6 +7,7 @@ from capture_defects import OF_JOBS, reproduced
 from support import CAN_ENFORCE, RELEASES, grescheck, judged_jobs, submission
 
 from grescheck.defects.entries import explaining
+from grescheck.defects.shipped import known_defects
 from grescheck.jobs.work import Work
 from grescheck.model.release import Release
 from grescheck.results.record import Result, Verdict
@@ -55,3 +56,15 @@ def test_strict_turns_known_into_fail(tmp_path):
     arguments = ("run", "--slurm=22.05", "-k", "srun-on_two_nodes and no_node_gives")
     assert "known" in grescheck(*arguments, cwd=tmp_path).expect(0).verdicts().values()
     assert "fail" in grescheck(*arguments, "--strict", cwd=tmp_path).expect(1).verdicts().values()
+
+
+@pytest.mark.parametrize(
+    "release", [each if each == "22.05" else pytest.param(each, marks=pytest.mark.exhaustive) for each in RELEASES]
+)
+def test_each_entry_for_an_assertion_shows_where_it_says(tmp_path, release):
+    entries = [each for each in known_defects() if each.is_of_an_assertion]
+    assert {each.layout for each in entries} == {"limits"}
+    names = " or ".join(each.reproducer.split()[-1] for each in entries)
+    run = grescheck("run", "--layout=limits", "-k", names, cwd=tmp_path, release=release).expect(0).run
+    shown = {finding.excused_by for result in run.results for finding in result.findings}
+    assert shown == {each.id for each in entries if each.is_in(run.cluster.version)}

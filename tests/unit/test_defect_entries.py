@@ -19,7 +19,7 @@ from grescheck.model.states import JobState
 from grescheck.model.upgrade import Upgrade
 from grescheck.results.record import Result, Verdict
 from grescheck.results.verdicts import Assessor
-from grescheck.rules.claims import Code
+from grescheck.rules.claims import BrokenClaims, Claim, Code
 from grescheck.rules.judge import judge
 from grescheck.rules.wording import WORDING, actual_in_words, expected_in_words
 from grescheck.sandbox.layouts import load_layout
@@ -168,3 +168,26 @@ def test_the_upgrades_known_loss_excuses_nothing_else(changes, verdict):
     violations = list(judge(upgraded(**changes)).violations)
     assert Assessor().assess(Result(id="x", verdict=Verdict.PASS), Work(violations=violations)).verdict is verdict
     assert all(expected_in_words(each.claim) != actual_in_words(each.claim) for each in violations)
+
+
+LOADED = Claim(
+    False, ("gres/gpu:a100=2",), (), "", Code.STATED_VALUE, {"subject": "the loaded GrpTRES"}, "no TRES id found"
+)
+
+
+@pytest.mark.parametrize(
+    ("claim", "version", "verdict"),
+    [
+        (LOADED, "24.11.5", Verdict.KNOWN),
+        (LOADED, "26.05.0", Verdict.KNOWN),
+        (LOADED, "26.05.1", Verdict.FAIL),
+        (LOADED, "", Verdict.FAIL),
+        (LOADED._replace(actual=("gres/gpu=2",)), "24.11.5", Verdict.FAIL),
+        (LOADED._replace(said="Access denied"), "24.11.5", Verdict.FAIL),
+        (LOADED._replace(about={"subject": "another value"}), "24.11.5", Verdict.FAIL),
+        (LOADED._replace(code=Code.STATED), "24.11.5", Verdict.FAIL),
+    ],
+)
+def test_an_entry_for_an_assertion_excuses_only_its_value(claim, version, verdict):
+    work = Work(error=BrokenClaims([claim]), version=version)
+    assert Assessor().assess(Result(id="x", verdict=Verdict.PASS), work).verdict is verdict

@@ -8,7 +8,7 @@ from typing import Optional
 
 from msgspec import Struct
 
-from grescheck.defects.facts import OF_AN_UPGRADE, Facts, facts_of, job_of
+from grescheck.defects.facts import OF_AN_ASSERTION, OF_AN_UPGRADE, Facts, facts_of, job_of
 from grescheck.defects.fixes import FixId, has_fix
 from grescheck.defects.formulas import facts_in, require_known_facts, value_of
 from grescheck.defects.history_facts import OF_A_HISTORY
@@ -20,9 +20,9 @@ from grescheck.model.operations import Operation
 from grescheck.model.release import Release
 from grescheck.model.states import Launcher
 from grescheck.model.upgrade import Upgrade
-from grescheck.rules.claims import Code
+from grescheck.rules.claims import Claim, Code
 from grescheck.rules.judge import Violation
-from grescheck.rules.registry import RULES
+from grescheck.rules.registry import OWN_ASSERTION, RULES
 
 FORMAT = 2
 _SLURM_SAYS_WHY = (
@@ -46,9 +46,8 @@ class Symptom(Struct, frozen=True, kw_only=True):
     said: str = ""  # a regular expression, searched in Slurm's own words
     when: str = "True"
 
-    def matches(self, violation: Violation, facts: Facts) -> bool:
-        claim = violation.claim
-        if (self.rule, self.code) != (violation.rule.id, claim.code):
+    def matches(self, rule_id: str, claim: Claim, facts: Facts) -> bool:
+        if (self.rule, self.code) != (rule_id, claim.code):
             return False
         if not (re.search(self.said, claim.said) and value_of(self.when, facts)):
             return False
@@ -93,14 +92,25 @@ class Defect(Struct, frozen=True, kw_only=True):
         return self.symptom_of(violation) is not None
 
     def symptom_of(self, violation: Violation) -> Symptom | None:
-        candidates = [each for each in self.symptoms if each.rule == violation.rule.id]
-        is_in_range = candidates and self.is_in(violation.subject.cluster.version)
+        has_the_rule = any(each.rule == violation.rule.id for each in self.symptoms)
+        is_in_range = has_the_rule and self.is_in(violation.subject.cluster.version)
         facts = facts_of(violation, bool(self.history)) if is_in_range else None
         if facts is None or ((job := job_of(violation)) and job.launcher not in self.launchers):
             return None
+        return self._matching(violation.rule.id, violation.claim, facts)
+
+    @property
+    def is_of_an_assertion(self) -> bool:
+        return any(each.rule == OWN_ASSERTION for each in self.symptoms)
+
+    def explains_assertion(self, claim: Claim, version: str) -> bool:
+        is_in_range = self.is_of_an_assertion and self.is_in(version)
+        return is_in_range and self._matching(OWN_ASSERTION, claim, Facts(claim)) is not None
+
+    def _matching(self, rule_id: str, claim: Claim, facts: Facts) -> Symptom | None:
         if not all(value_of(condition, facts) for condition in self.when):
             return None
-        return next((each for each in candidates if each.matches(violation, facts)), None)
+        return next((each for each in self.symptoms if each.matches(rule_id, claim, facts)), None)
 
 
 class Withdrawn(Struct, frozen=True, kw_only=True):
@@ -135,13 +145,22 @@ def _validate(defect: Defect) -> None:
     if not (defect.symptoms and defect.manual and any(map(facts_in, defect.when))):
         raise ValueError("it needs a symptom, the manual's promise, and a condition that names a fact")
     for symptom in defect.symptoms:
-        if symptom.rule not in RULES:
-            raise ValueError(f"there is no rule {symptom.rule!r}; {tomlform.suggestion(symptom.rule, RULES)}")
-        known: Iterable[str] = OF_AN_UPGRADE if RULES[symptom.rule].judges is Upgrade else OF_A_JOB
-        known = {*OF_A_HISTORY, *OF_A_JOB} if defect.history else known
+        known = _facts_for(symptom, defect)
         for formula in filter(None, (*defect.when, symptom.when, symptom.actual, symptom.least, symptom.most)):
             require_known_facts(formula, known)
         _require_exact(symptom)
+
+
+def _facts_for(symptom: Symptom, defect: Defect) -> Iterable[str]:
+    if defect.is_of_an_assertion:
+        if (symptom.rule, symptom.code) != (OWN_ASSERTION, Code.STATED_VALUE):
+            raise ValueError(f"beside the rule {OWN_ASSERTION!r}, each symptom needs it and the code 'stated_value'")
+        return OF_AN_ASSERTION
+    if symptom.rule not in RULES:
+        raise ValueError(f"there is no rule {symptom.rule!r}; {tomlform.suggestion(symptom.rule, RULES)}")
+    if defect.history:
+        return {*OF_A_HISTORY, *OF_A_JOB}
+    return OF_AN_UPGRADE if RULES[symptom.rule].judges is Upgrade else OF_A_JOB
 
 
 def _require_exact(symptom: Symptom) -> None:

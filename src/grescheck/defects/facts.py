@@ -10,6 +10,7 @@ from grescheck.defects.job_facts import OF_A_JOB
 from grescheck.model.job import Job
 from grescheck.model.snapshot import Snapshot
 from grescheck.model.upgrade import Upgrade
+from grescheck.rules.claims import Claim
 from grescheck.rules.judge import Violation
 
 
@@ -27,11 +28,16 @@ OF_AN_UPGRADE: dict[str, Callable[[Upgrade], object]] = {
     "installed_gpus": lambda upgrade: upgrade.cluster.node(upgrade.node_at_the_end.name).gpu_count,
 }
 
+OF_AN_ASSERTION: dict[str, Callable[[Claim], object]] = {
+    "subject": lambda claim: claim.about.get("subject"),
+    "expected": lambda claim: claim.expected,
+}
+
 
 class Facts:
     """Works a fact out only when a formula gets to it. A history's own facts come before those of its job."""
 
-    def __init__(self, about: Case | Upgrade | None, occasion: Occasion | None = None) -> None:
+    def __init__(self, about: Case | Upgrade | Claim | None, occasion: Occasion | None = None) -> None:
         self._about, self._occasion = about, occasion
 
     def __getitem__(self, name: str) -> Any:
@@ -40,6 +46,8 @@ class Facts:
             return OF_A_HISTORY[name](self._occasion)
         if about is None:
             return 0
+        if isinstance(about, Claim):
+            return OF_AN_ASSERTION[name](about)
         return OF_A_JOB[name](about) if isinstance(about, Case) else OF_AN_UPGRADE[name](about)
 
     def on_each_node(self) -> list[Facts]:

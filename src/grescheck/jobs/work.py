@@ -18,6 +18,7 @@ class Work:
     violations: list[Violation] = field(default_factory=list)  # of the snapshot rules
     is_judged: bool = False  # whether those also hold the violations of its jobs
     script: str = ""  # that replays a history's failure
+    version: str = ""  # of Slurm, where a check's own assertion failed
     error: BaseException | None = None
     logs: dict[str, str] = field(default_factory=dict)  # files for the results folder, by name
     gpus_proven: list[int] = field(default_factory=list)  # by index, on the node that it swept

@@ -15,7 +15,7 @@ from grescheck.model.request import Request
 from grescheck.model.scope import Scope
 from grescheck.model.states import Launcher
 from grescheck.model.submission import LAUNCHERS, SLURMRESTD, Submission
-from grescheck.rules.claims import BrokenClaims, Claim
+from grescheck.rules.claims import BrokenClaims, Claim, Code
 from grescheck.rules.registry import RULES
 from grescheck.sandbox.features import SITE, features_in
 
@@ -133,6 +133,11 @@ def assert_all(claims: Iterable[Claim], untested: str = "") -> None:
         raise BrokenClaims(broken, untested)
     if untested:
         raise NoEvidence(untested)
+
+
+def assert_value(subject: str, expected: object, actual: object, said: str = "") -> None:
+    """As `assert actual == expected`, in a form that a known defect can name. `said` is Slurm's message, if any."""
+    assert_all([Claim(actual == expected, expected, actual, "", Code.STATED_VALUE, {"subject": subject}, said)])
 
 
 def require_judged(job: Job, rule_id: str, otherwise: str) -> None:

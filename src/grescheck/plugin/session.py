@@ -136,7 +136,7 @@ class Session:
         report = yield
         call.excinfo = raised
         if self.recorder and is_verdict:
-            work = dataclasses.replace(self.work, error=explained(raised))
+            work = dataclasses.replace(self.work, error=explained(raised), version=self.target.scope.cluster.version)
             if call.when == "call" and isinstance(item, pytest.Function) and "job" in planning.parameters(item):
                 work.passes_without = functools.partial(passes_without, item, work.jobs[0])
             result = self._assess(item, work)

@@ -21,7 +21,7 @@ from grescheck.results.behaviour import behaviour_of
 from grescheck.results.granted import granted_to
 from grescheck.results.record import Excuse, Finding, JobRecord, Result, Verdict
 from grescheck.results.replay import in_a_twin, on_the_target
-from grescheck.rules.claims import BrokenClaims, Claim
+from grescheck.rules.claims import BrokenClaims, Claim, Code
 from grescheck.rules.judge import Violation, judge
 from grescheck.rules.registry import OWN_ASSERTION
 from grescheck.rules.wording import actual_in_words, expected_in_words, listed
@@ -103,8 +103,13 @@ class Assessor:
             finding = _finding_of(claim, OWN_ASSERTION, blank.promise, blank.source)
             if jobs and jobs[-1].parts:
                 finding = replace(finding, node=claim.node or _only_node(jobs[-1]), job_id=jobs[-1].allocation.job_id)
-            findings.append(replace(finding, excused_by=inherited or self._waived(blank.id, finding)))
+            known = self._defect_of_the_assertion(claim, work.version) or inherited
+            findings.append(replace(finding, excused_by=known or self._waived(blank.id, finding)))
         return findings
+
+    def _defect_of_the_assertion(self, claim: Claim, version: str) -> str:
+        defects = self.defects() if version and claim.code is Code.STATED_VALUE else ()
+        return next((self._known(each) for each in defects if each.explains_assertion(claim, version)), "")
 
     def _defect_behind_the_assertion(self, work: Work, violations: list[Violation]) -> str:
         """A known defect covers a check's own assertion if the check would pass without that defect."""

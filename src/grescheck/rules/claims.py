@@ -13,6 +13,7 @@ class Code(TextEnum):
     """What a claim is about. Known defects and run records name these, so a released one keeps its meaning."""
 
     STATED = "stated"  # by a check, in its own words
+    STATED_VALUE = "stated_value"  # by a check, with values that a known defect can name
     # Whether the job and its step ran
     RUNS = "runs"
     IS_REFUSED = "is_refused"

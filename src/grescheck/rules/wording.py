@@ -149,6 +149,7 @@ def _out_of_service(claim: Claim) -> str:
 
 WORDING = {
     Code.STATED: _alike("{}"),
+    Code.STATED_VALUE: Wording("{subject}: {}", lambda c: " ".join(filter(None, (_shown(c.actual) or "none", c.said)))),
     Code.RUNS: Wording("it runs: {reason}", _outcome),
     Code.IS_REFUSED: Wording("it is refused: {reason}", _outcome),
     Code.IS_DECIDED: Wording("it runs, or is refused", _outcome),

@@ -52,10 +52,11 @@ class Administrator:
     def change_accounting(self, *arguments: str) -> None:
         control.change_accounting(self._copy.client, *arguments)
 
-    def load_accounting(self, text: str) -> None:
+    def load_accounting(self, text: str) -> str:
+        """Returns what sacctmgr complains of."""
         file = self._copy.folder / "accounts.cfg"
         file.write_text(text)
-        self.change_accounting("load", f"file={file}")
+        return self._copy.client.run("sacctmgr", "--immediate", "load", f"file={file}").stderr.strip()
 
     def accounting_table(self, *arguments: str) -> list[list[str]]:
         return limits.table(self._copy.client, *arguments)
