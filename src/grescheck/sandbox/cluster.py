@@ -9,7 +9,6 @@ import re
 import secrets
 import shutil
 import signal
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from grescheck.model.release import Release
 from grescheck.model.site import Site
 from grescheck.model.states import TextEnum
 from grescheck.polling import poll
-from grescheck.sandbox import accounting, detection, enforcement, files, holders, munge, node_view
+from grescheck.sandbox import accounting, detection, enforcement, files, holders, munge, node_view, registration
 from grescheck.sandbox.conf.lua import JOB_SUBMIT
 from grescheck.sandbox.configuration import Configuration
 from grescheck.sandbox.installation import Installation
@@ -34,8 +33,6 @@ from grescheck.slurm.queue import my_jobs
 
 _TIME_TO_END_JOBS = 10  # seconds
 _RECONFIGURE_RESTARTS = Release(23, 11)
-# A node whose registration was refused, as for a missing GPU, is drained and stays UNKNOWN.
-_YET_TO_REGISTER = re.compile(r"State=(UNKNOWN(?!\S*INVALID_REG)|\S*\*)")
 _ACCEPTS_ALL = "".join(f"function slurm_job_{hook}() return slurm.SUCCESS end\n" for hook in ("submit", "modify"))
 
 
@@ -98,25 +95,22 @@ class SandboxCluster:
 
     def reconfigure(self, texts: Mapping[str, str]) -> None:
         """Replaces these files, and runs `scontrol reconfigure`. For what that cannot change, write and restart."""
-        earlier = self._past_start_times(()) if self.installation.release >= _RECONFIGURE_RESTARTS else set()
-        self.write(texts)
-        control.reconfigure(self.client)
-        self._wait_for_new_slurmds(earlier, ())
+        with self._replacing_slurmds(does=self.installation.release >= _RECONFIGURE_RESTARTS):
+            self.write(texts)
+            control.reconfigure(self.client)
 
     def restart(self, daemon: Daemon, nodes: Sequence[str] = (), as_backup: bool = False) -> None:
         """On the same state, so jobs run on. Returns once the nodes have registered."""
-        earlier = self._past_start_times(nodes) if daemon == Daemon.SLURMD else set()
-        self.stop(daemon, nodes)
-        self._start_controller("-D -R") if as_backup else self.start(daemon, nodes)
-        self._wait_for_new_slurmds(earlier, nodes)
+        with self._replacing_slurmds(nodes, does=daemon == Daemon.SLURMD):
+            self.stop(daemon, nodes)
+            self._start_controller("-D -R") if as_backup else self.start(daemon, nodes)
 
     def restart_with(self, texts: Mapping[str, str]) -> None:
         """Stops all daemons, replaces these files, and starts them again on the same state."""
-        earlier = self._past_start_times(())
-        self.stop_all()
-        self.write(texts)
-        self.start_all()
-        self._wait_for_new_slurmds(earlier, ())
+        with self._replacing_slurmds():
+            self.stop_all()
+            self.write(texts)
+            self.start_all()
 
     def silence(self, node: str, is_silent: bool) -> None:
         """A silent node answers nothing, and is not waited for."""
@@ -308,39 +302,19 @@ class SandboxCluster:
         major = enforcement.unused_major() if configuration.enforces else 0
         return node_view.showing(command, made_up, folder, major, configuration.layout.sandbox.task_affinity)
 
-    def _past_start_times(self, nodes: Sequence[str]) -> set[tuple[str, str]]:
-        """The controller goes on showing a node as up. Only a later start time, in seconds, tells of a new slurmd."""
-        earlier = self._start_times(nodes)
-        time.sleep(max(0, max((int(start) for _, start in earlier), default=0) + 1.05 - time.time()))
-        return earlier
-
-    def _wait_for_new_slurmds(self, earlier: set[tuple[str, str]], nodes: Sequence[str]) -> None:
-        def are_new() -> bool:
-            with contextlib.suppress(NoEvidence):  # the controller may be starting too
-                return earlier.isdisjoint(self._start_times(nodes))
-            return False
-
+    @contextlib.contextmanager
+    def _replacing_slurmds(self, nodes: Sequence[str] = (), does: bool = True) -> Iterator[None]:
+        """Ends once the new ones have registered."""
+        names = self._node_names(nodes)
+        earlier = registration.past_start_times(self.client, names) if does else set()
+        yield
         if earlier:
-            wait_for_start(are_new, "nodes", self.folder)
+            wait_for_start(lambda: registration.are_new(self.client, names, earlier), "nodes", self.folder)
         self.wait_for_nodes()
 
-    def _start_times(self, nodes: Sequence[str]) -> set[tuple[str, str]]:
-        """Of each slurmd that has registered, with its node."""
-        show = ("scontrol", "--all", "--oneliner", "show", "nodes", ",".join(self._node_names(nodes)))
-        text = self.client.output(*show, extra={"SLURM_TIME_FORMAT": "%s"})
-        return set(re.findall(r"^NodeName=(\S+).* SlurmdStartTime=(\d\S*)", text, re.MULTILINE))
-
     def _nodes_are_up(self) -> bool:
-        """Each has a slurmd, and has registered from the release that is meant to run."""
-        lines = self.client.run("scontrol", "--all", "--oneliner", "show", "nodes").stdout.splitlines()
-        up = {
-            line.split()[0].removeprefix("NodeName=")
-            for line in lines
-            if f" Version={self.installation.release}" in line and not _YET_TO_REGISTER.search(line)
-        }
-        return (up | self._silent).issuperset(self._node_names(())) and all(
-            map(Path.exists, self._pid_files(Daemon.SLURMD, ()))
-        )
+        up = registration.registered(self.client, self.installation.release) | self._silent
+        return up.issuperset(self._node_names(())) and all(map(Path.exists, self._pid_files(Daemon.SLURMD, ())))
 
     def _apply_node_states(self) -> None:
         for node in (node for node in self._configuration.layout.nodes if not node.in_service):
