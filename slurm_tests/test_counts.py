@@ -82,8 +82,6 @@ def test_gpus_per_socket(job):
     two_each=Request(ntasks=2, gpus_per_task=2),
     three_tasks_on_two_nodes=Request(nodes=2, ntasks=3, gpus_per_task=1),
     tasks_per_node=Request(nodes=2, ntasks_per_node=2, gpus_per_task=1),
-    fewer_tasks_than_places=Request(nodes=2, ntasks=3, ntasks_per_node=2, gpus_per_task=1),
-    tasks_per_node_in_a_range=Request(nodes="1-2", ntasks_per_node=2, gpus_per_task=1),
     tasks_implied_by_gpus=Request(gpus=4, gpus_per_task=2),
     typed=lambda scope: Request(ntasks=2, gpus_per_task=f"{scope.gpu_type()}:1"),
     list_of_types=lambda scope: Request(ntasks=1, gpus_per_task=one_of_each_type(scope)),

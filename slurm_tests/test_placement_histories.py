@@ -67,6 +67,20 @@ def test_bound_jobs_beside_busy_cores(stage, options):
     return [first, *beside, do.Submit("c", f"{BOUND} {options}", "n1", "salloc"), do.Step("b")]
 
 
+@spec("sbatch(1)", "--ntasks-per-node")
+@history("typed")
+def test_tasks_per_node_as_a_maximum(stage):
+    """Beside --ntasks, it only caps each node, so three tasks on two nodes get three GPUs."""
+    return [runs("--nodes=2 --ntasks=3 --ntasks-per-node=2 --gpus-per-task=1")]
+
+
+@spec("srun(1)", "--ntasks-per-node, --nodes")
+@history("typed")
+def test_tasks_per_node_in_a_range_of_nodes(stage):
+    """Each node that the job gets has that many tasks, and their GPUs."""
+    return [do.Submit("a", "--nodes=1-2 --ntasks-per-node=2 --gpus-per-task=1", launcher="srun", fits=True)]
+
+
 @spec("slurm.conf(5)", "Weight")
 @covers("23.11.6-gpus-with-node-weights", case="one_node")
 @covers("24.11.0-gpus-on-unlike-nodes", case="one_task")

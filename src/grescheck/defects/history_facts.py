@@ -12,7 +12,7 @@ from grescheck.model.history import Event, Member, Reservation
 from grescheck.model.node import Node
 from grescheck.model.request import Request
 from grescheck.rules.claims import Claim, Code
-from grescheck.rules.history import gres_held
+from grescheck.rules.history import arriving, gres_held
 
 
 class Occasion(NamedTuple):
@@ -122,6 +122,14 @@ def _reserves_a_later_type(it: Occasion) -> bool:
     return any(item.type in node.gpu_types[1:] for node, each in nodes for item in each.gpus)
 
 
+def _gpus_named_by_type(it: Occasion) -> int:
+    """Those that outside jobs with a type have just got on the reservations' nodes."""
+    nodes = {name for each in it.reservations for name in each.nodes}
+    jobs = (job for job in arriving(it.event) if not job.request.reservation)
+    typed = (job for job in jobs if any(item.type for item in job.request.all_gres))
+    return sum(grant.gpu_count for job in typed for grant in job.allocation.nodes if grant.name in nodes)
+
+
 def _reserved_cores(it: Occasion) -> list[int]:
     return [core for each in it.event.after.reservations.values() for core in each.cores.get(it.node.name, ())]
 
@@ -217,6 +225,7 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
     "reserves_a_later_type": _reserves_a_later_type,
     "reserved_gpus": lambda it: sum(count_of(each.gpus) for each in it.reservations),
     "reserved_by_type": lambda it: any(item.type for each in it.reservations for item in each.gpus),
+    "gpus_named_by_type": _gpus_named_by_type,
     # The node
     "booked_before": _booked_before,
     "gang_scheduling": lambda it: any("suspend" in each.preempt_mode for each in it.event.cluster.partitions),

@@ -93,7 +93,7 @@ def _states_allowed(event: Event, label: str, before: Member | None) -> tuple[tu
         allowed = (_PENDING, _RUNNING) if is_free_to_start else (before.state,)
     if event.before.takes_turns(before.request) and not before.is_suspended:
         allowed += (_RUNNING, _SUSPENDED) if {_RUNNING, _SUSPENDED} & {*allowed} else ()
-    modes = {event.after.may_preempt(other.request, before.allocation) for other in _arriving(event)} - {""}
+    modes = {event.after.may_preempt(other.request, before.allocation) for other in arriving(event)} - {""}
     if modes and (not is_target or _RUNNING in allowed):
         return (*allowed, *_STATE_OF_A_VICTIM[modes.pop()]), None
     return allowed, int(is_target and isinstance(operation, op.Requeue))
@@ -107,7 +107,7 @@ def _loses_its_gres(operation: op.Operation, job: Member, event: Event) -> bool:
     return is_lost and (job.state is _PENDING or job.is_on(operation.node))
 
 
-def _arriving(event: Event) -> Iterator[Member]:
+def arriving(event: Event) -> Iterator[Member]:
     return (job for label, job in event.after.jobs.items() if _arrives(label, event))
 
 
@@ -237,7 +237,7 @@ def reservation_holds(event: Event) -> Claims:
                 yield exactly(Code.RESERVED_TRES, item.count, shown, where, subject=name, tres=tres)
                 held = sum(count_of(grant.gres, GPU, item.type) for grant in inside)
                 yield between(Code.GPUS_IN_RESERVATION, 0, item.count, held, where, subject=name, gres=item)
-        started = [job for job in _arriving(event) if job.request.reservation == name and job.allocation.nodes]
+        started = [job for job in arriving(event) if job.request.reservation == name and job.allocation.nodes]
         for grant in (grant for job in started for grant in job.allocation.nodes):
             yield claim(
                 Code.RESERVED_NODES, grant.name in reservation.nodes, reservation.nodes, grant.name, subject=name
@@ -271,7 +271,7 @@ def node_state(event: Event) -> Claims:
         elif why_out in (Out.DRAINED, Out.BROKEN):
             yield claim(Code.OUT_OF_SERVICE, not node.in_service, why_out, node.state, node.name)
         if why_out == earlier == Out.DRAINED:
-            new = tuple(job.allocation.job_id for job in _arriving(event) if job.is_on(node.name))
+            new = tuple(job.allocation.job_id for job in arriving(event) if job.is_on(node.name))
             yield exactly(Code.NEW_JOBS_ON_NODE, (), new, node.name)
     for node in (node for node in event.before.snapshot.nodes if "invalid_reg" in node.state):
         if event.after.taken_out.get(node.name) in (Out.BROKEN, Out.DOUBTFUL):
