@@ -171,7 +171,13 @@ def test_the_upgrades_known_loss_excuses_nothing_else(changes, verdict):
 
 
 LOADED = Claim(
-    False, ("gres/gpu:a100=2",), (), "", Code.STATED_VALUE, {"subject": "the loaded GrpTRES"}, "no TRES id found"
+    False,
+    ("gres/gpu:a100=2",),
+    (),
+    "",
+    Code.STATED_VALUE,
+    {"subject": "the loaded GrpTRES"},
+    "Unknown option: GrpTRES=gres/gpu\n",
 )
 
 
