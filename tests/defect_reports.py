@@ -5,15 +5,13 @@ import textwrap
 from pathlib import Path
 
 from capture_defects import FOR_REPORTS, NEWEST, captured, layout_of
+from capture_transcripts import findings_in_words, transcripts
 from msgspec.structs import replace
 
 from grescheck.defects.shipped import known_defects
-from grescheck.histories.script import commands_of
-from grescheck.histories.stages import planned_scope
 from grescheck.model import hostlist
 from grescheck.results.verdicts import raw_evidence
 from grescheck.rules.judge import judge
-from grescheck.rules.wording import actual_in_words, expected_in_words
 from grescheck.sandbox.configuration import Configuration, allocation_keys, hardware_keys, partition_keys
 from grescheck.sandbox.installation import Installation
 from grescheck.sandbox.layouts import load_layout
@@ -30,24 +28,16 @@ def reports():
 def _report(defect, evidence):
     if evidence:
         job = evidence.job
-        found = [each.claim for each in judge(job).violations if defect.explains(each)]
-        told = dict.fromkeys(
-            f"- Expected{claim.node and ' on ' + claim.node}: {expected_in_words(claim)}. "
-            f"Actual: {actual_in_words(claim)}."
-            for claim in found
-        )
         commands = [*_holders(evidence), reproducer(job.submission)]
-        result = "\n".join(list(told)[:_MOST_FINDINGS])
+        result = "\n".join(findings_in_words(defect, judge(job).violations)[:_MOST_FINDINGS])
         if record := raw_evidence(job):
             result += f"\n\nThe job's record, and what its tasks saw:\n\n{_code(record)}"
         version, where, partition = evidence.version, evidence.where, job.request.partition
-    elif defect.history:
-        scope = planned_scope(defect.layout.removeprefix("with:"), NEWEST)
-        commands, result = list(commands_of(defect.history, scope)), f"- Actual: {defect.title}."
-        version, where, partition = NEWEST, defect.layout, None
     else:  # it takes several jobs, and its commands print the result
-        commands, result = [defect.reproducer], f"- Actual: {defect.title}."
-        version, where, partition = NEWEST, defect.layout, None
+        seen = transcripts()[defect.id]
+        result = "\n".join(seen.findings[:_MOST_FINDINGS]) or f"- Actual: {defect.title}."
+        result += f"\n\nThe commands printed:\n\n{_code(seen.output)}"
+        commands, version, where, partition = seen.commands, seen.version, defect.layout, None
     return (
         f"### {defect.id}\n\n**{defect.title}.** Slurm {version}, with GPUs that are links to /dev/null.\n\n"
         f"{_code(_configuration(where, version, partition))}\n\nOn the idle cluster:\n\n{_code(*commands)}\n\n"

@@ -10,6 +10,7 @@ import re
 import pytest
 from broken_sites import BROKEN_SITES
 from capture_defects import FOR_REPORTS, NEWEST, OF_JOBS, captured
+from capture_transcripts import WANTED, commands_for, transcripts
 from defect_reports import reports
 from msgspec.structs import replace
 from reference import reference, table, undescribed
@@ -146,6 +147,12 @@ def test_each_fix_has_a_check_or_says_what_one_would_need():
 
 def test_each_defect_of_the_newest_release_has_a_job_for_its_report():
     assert [each.defect for each in captured(FOR_REPORTS)] == [each.id for each in OF_JOBS if each.is_in(NEWEST)]
+
+
+def test_each_other_defect_has_the_output_of_its_present_commands():
+    stored = transcripts()
+    assert {name: each.commands for name, each in stored.items()} == {each.id: commands_for(each) for each in WANTED}
+    assert [each.id for each in WANTED if each.history and not stored[each.id].findings] == []
 
 
 KINDS_OF_FIXES = {
