@@ -65,6 +65,19 @@ def test_a_reset_ends_the_jobs_of_a_dead_controller(cluster):
     cluster.occupy("-N3", "--gpus=8")
 
 
+def test_a_slow_start_is_not_given_up_for_an_earlier_death_or_one_in_another_copy(tmp_path):
+    with Sandbox(load_layout("mixed"), find_installation("24.11")) as sandbox:
+        other, copy = RunningCluster(sandbox, tmp_path), RunningCluster(sandbox, tmp_path)
+        for each in (other, copy):
+            with (each.admin.folder / "nodes/n1/slurmd.log").open("a") as log:
+                log.write("fatal: an earlier slurmd\n")
+        copy.admin.shut_down()
+        start = copy.admin._isolation.start_daemons
+        copy.admin._isolation.start_daemons = lambda script, env: start(f"(sleep 2; {script}\n) &", env)
+        copy.admin.start_afresh(load_layout("mixed"))
+        assert copy.occupy("--gpus=1") in copy.jobs("-t", "R")
+
+
 def test_one_copy_is_upgraded_under_its_job(tmp_path):
     with Sandbox(load_layout("mixed"), find_installation("24.11")) as sandbox:
         other, copy = RunningCluster(sandbox, tmp_path), RunningCluster(sandbox, tmp_path)

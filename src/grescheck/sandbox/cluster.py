@@ -198,6 +198,8 @@ class SandboxCluster:
         files.make_devices(self._configuration, self._configuration.gres_conf())
         for credentials in self.folder.glob("nodes/*/cred_state*"):  # the job ids start again
             credentials.unlink()
+        for log in self.folder.glob("nodes/*/*.log"):  # an old `fatal:` would end the wait for a slow start
+            log.unlink()
         shutil.rmtree(self.folder / "state")
         (self.folder / "state").mkdir()
         while self._written:
@@ -266,10 +268,10 @@ class SandboxCluster:
         log = self.folder / "slurmctld.log"
         if log.exists():
             log.replace(log.with_suffix(".before"))
-        self._isolation.start_daemons(f"cd {self.folder}; slurmctld {options} &", self.client.variables())
-        wait_for_start(
-            lambda: log.exists() and b"Running as primary" in log.read_bytes(), "controller", self.folder.parent
-        )
+        # Only this copy's logs may end the wait: another's daemon can have died of what its history did.
+        command = f"cd {self.folder}; slurmctld {options} 2>controller-start.log &"
+        self._isolation.start_daemons(command, self.client.variables())
+        wait_for_start(lambda: log.exists() and b"Running as primary" in log.read_bytes(), "controller", self.folder)
 
     def _start_nodes(self, options: str, nodes: Sequence[str]) -> None:
         # Node names and the folder hold no character that a shell gives meaning to.
