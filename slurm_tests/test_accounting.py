@@ -94,6 +94,18 @@ def limited(scope, kind, limit, capacity):
     raise NotApplicable(f"the run's {option} has no {limit} below {capacity}")
 
 
+def assert_let_through(bench, request, reason):
+    """Only in the sandbox do we know that no other limit goes by the name `reason`."""
+    scope = bench.scope
+    may_meet_another = scope.restrictions.partition_qos or scope.cluster.settings.job_submit_plugins
+    try:
+        bench.start(request).end()
+    except TurnedAway as refusal:
+        if may_meet_another or not scope.sandbox or reason not in refusal.said:
+            raise
+        assert_value("what stops a job that is within its limit", "nothing", reason, refusal.said)
+
+
 def assert_held_back(bench, request, reason, or_else=None):
     """By the limit that Slurm calls `reason`. Any other obstacle hides whether that limit is in force."""
     try:
@@ -116,7 +128,7 @@ def assert_held_back(bench, request, reason, or_else=None):
 def test_gpus_per_job_are_limited(bench, kind):
     """A job at a QOS's or an association's limit of GPUs runs, and one with a GPU more does not."""
     under, most = limited(bench.scope, kind, "max_gpus_per_job", bench.scope.widest.gpu_count)
-    bench.start(Request(nodes=1, gpus=most, **under)).end()
+    assert_let_through(bench, Request(nodes=1, gpus=most, **under), PER_JOB[kind])
     assert_held_back(bench, Request(nodes=1, gpus=most + 1, **under), PER_JOB[kind])
 
 
@@ -140,7 +152,7 @@ def test_mps_per_job_is_limited(bench, kind):
     """A job at a QOS's or an association's limit of MPS runs, and one with a share more does not."""
     node = mps_node(bench.scope)
     under, most = limited(bench.scope, kind, "max_mps_per_job", count_of(node.resources, "mps") // node.gpu_count)
-    bench.start(Request(nodelist=node.name, gres=f"mps:{most}", **under)).end()
+    assert_let_through(bench, Request(nodelist=node.name, gres=f"mps:{most}", **under), PER_JOB[kind])
     assert_held_back(bench, Request(nodelist=node.name, gres=f"mps:{most + 1}", **under), PER_JOB[kind])
 
 
@@ -169,7 +181,7 @@ def test_exclusive_nodes_count_against_a_limit(bench, kind):
     )
     if not second:
         raise NotApplicable("no further node would take the job over the limit")
-    bench.start(whole_nodes([first], under)).end()
+    assert_let_through(bench, whole_nodes([first], under), PER_JOB[kind])
     assert_held_back(bench, whole_nodes([first, second], under), PER_JOB[kind], or_else=AT_ONCE[kind])
 
 

@@ -17,7 +17,7 @@ from reference import reference, table, undescribed
 from support import LAYOUTS, RELEASES_RUN, ROOT
 
 from grescheck.checks import __all__ as EXPORTS
-from grescheck.defects.fixes import slurm_fixes
+from grescheck.defects.fixes import has_fix, slurm_fixes
 from grescheck.defects.shipped import defect_list, known_defects
 from grescheck.errors import NotApplicable
 from grescheck.model.release import Release
@@ -142,7 +142,14 @@ def test_checks_and_defects_name_only_listed_fixes():
 
 def test_each_fix_has_a_check_or_says_what_one_would_need():
     covered = covering()
-    assert [fix.id for fix in slurm_fixes() if not (fix.id in covered or fix.needs)] == []
+    assert [fix.id for fix in slurm_fixes() if (fix.id in covered) == bool(fix.needs)] == []
+
+
+def test_a_check_was_seen_to_fail_only_without_its_fix():
+    covered = covering()
+    for fix in (fix for fix in slurm_fixes() if fix.seen):
+        assert fix.id in covered
+        assert fix.seen.endswith(" without the fix") or not has_fix(fix.seen, fix.id), fix.id
 
 
 def test_each_defect_of_the_newest_release_has_a_job_for_its_report():
@@ -173,16 +180,17 @@ KINDS_OF_FIXES = {
 
 def fixes():
     covered, listed = covering(), slurm_fixes()
+    seen = {fix.id: fix.seen for fix in listed if fix.seen}
+    seen |= {each.fix: f"known defect `{each.id}`" for each in known_defects() if each.fix in covered}
     counts = [
-        [title, str(len(ids)), str(len(ids & covered.keys()))]
+        [title, str(len(ids)), str(len(ids & covered.keys())), str(len(ids & seen.keys()))]
         for title, ids in (
             *((title, {fix.id for fix in listed if fix.kind == kind}) for kind, title in KINDS_OF_FIXES.items()),
             ("**all**", {fix.id for fix in listed}),
         )
     ]
-    defects = {each.fix: f"`{each.id}`" for each in known_defects()}
     with_checks = [
-        [f"`{fix.id}`", fix.bug, ", ".join(f"`{name}`" for name in covered[fix.id]), defects.get(fix.id, "")]
+        [f"`{fix.id}`", fix.bug, ", ".join(f"`{name}`" for name in covered[fix.id]), seen.get(fix.id, "no")]
         for fix in listed
         if fix.id in covered
     ]
@@ -192,8 +200,11 @@ def fixes():
         "These are the fixes to GRES and TRES in Slurm's changelogs from 23.02.0 to 26.05.3. An id starts with the\n"
         "version that has the fix. A fix counts if a check sends its trigger on a shipped layout, and asserts the\n"
         "result. The choice of fixes, their classes and the match with each check are model-labelled.\n\n"
-        f"{table(['To show the bug, it takes', 'Fixes', 'With a check'], counts)}"
-        f"\n### With a check\n\n{table(['Fix', 'The bug', 'Checks', 'Known defect before it'], with_checks)}"
+        "A check was seen to fail if it failed as the fix describes, on an earlier release or with the fix taken out.\n"
+        "That match is model-labelled too. The other checks may miss their bug. Where the manual promises nothing\n"
+        "before a fix, the check is not applicable there, and we lifted that condition to see it fail.\n\n"
+        f"{table(['To show the bug, it takes', 'Fixes', 'With a check', 'Seen to fail'], counts)}"
+        f"\n### With a check\n\n{table(['Fix', 'The bug', 'Checks', 'Seen to fail'], with_checks)}"
         f"\n### Without a check\n\n{table(['Fix', 'The bug', 'A check would need'], without)}"
     )
 

@@ -20,6 +20,7 @@ class Fix(Struct, frozen=True, kw_only=True):
     kind: str  # what it takes to show the bug
     bug: str
     needs: str = ""  # what a check would need, while there is none
+    seen: str = ""  # a Slurm on which its check failed, if no known defect says so
 
 
 class _Fixes(Struct, frozen=True):
