@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from grescheck.defects.case import Case, NodeFault
-from grescheck.defects.history_facts import OF_A_HISTORY, Occasion
+from grescheck.defects.history_facts import OF_A_HISTORY
 from grescheck.defects.job_facts import OF_A_JOB
+from grescheck.defects.occasion import Occasion
 from grescheck.model.job import Job
 from grescheck.model.snapshot import Snapshot
 from grescheck.model.upgrade import Upgrade

@@ -2,55 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import Callable, NamedTuple
+from typing import Callable
 
+from grescheck.defects.occasion import Occasion
+from grescheck.defects.reservation_facts import OF_RESERVATIONS
 from grescheck.model import operations as op
 from grescheck.model.evidence import Allocation, NodeGrant
 from grescheck.model.gres import SHARES_OF_A_GPU, Gres, count_of, parse_gres
-from grescheck.model.history import Event, Member, Reservation
-from grescheck.model.node import Node
-from grescheck.model.request import Request
-from grescheck.rules.claims import Claim, Code
-from grescheck.rules.history import arriving, gres_held
-
-
-class Occasion(NamedTuple):
-    event: Event
-    claim: Claim
-    job_id: int = 0  # for the claim of a rule on a job
-
-    @property
-    def label(self) -> str:
-        """Of the job that the claim is about, or else of the operation's."""
-        by_id = (label for label, job in self.event.after.jobs.items() if job.allocation.job_id == self.job_id)
-        return str(self.claim.about.get("job") or next(by_id, "") or op.job_of(self.event.operation))
-
-    @property
-    def job(self) -> Member | None:
-        return self.event.after.jobs.get(self.label)
-
-    @property
-    def request(self) -> Request:
-        return self.job.request if self.job else self.event.request or Request()
-
-    @property
-    def node(self) -> Node:
-        """The claim's, or else the first of its job or of the cluster."""
-        earlier = self.event.before.jobs.get(self.label)
-        name = self.claim.node or next(iter(earlier.allocation.node_list if earlier else ()), "")
-        return self.event.cluster.nodes_by_name.get(name) or self.event.cluster.nodes[0]
-
-    @property
-    def reservations(self) -> list[Reservation]:
-        """The one that the claim is about, or else all of GPUs."""
-        found = self.event.after.reservations
-        named = found.get(str(self.claim.about.get("subject")))
-        return [named] if named else [each for each in found.values() if each.gpus]
-
-    @property
-    def operations(self) -> tuple[op.Operation, ...]:
-        return (*self.event.past, self.event.operation)
+from grescheck.rules.claims import Code
+from grescheck.rules.history import gres_held
 
 
 def _name(operation: op.Operation) -> str:
@@ -115,28 +75,6 @@ def _lost_gpus(it: Occasion) -> int:
     """Those of the jobs with --gpus that still hold resources, and show none."""
     both = ((job, it.event.after.jobs[label].allocation) for label, job in it.event.before.jobs.items())
     return sum(job.allocation.gpu_count for job, now in both if job.request.gpus and now.nodes and not now.gpu_count)
-
-
-def _reserves_a_later_type(it: Occasion) -> bool:
-    nodes = ((it.event.cluster.node(name), each) for each in it.reservations for name in each.nodes)
-    return any(item.type in node.gpu_types[1:] for node, each in nodes for item in each.gpus)
-
-
-def _gpus_named_by_type(it: Occasion) -> int:
-    """Those that outside jobs with a type have just got on the reservations' nodes."""
-    nodes = {name for each in it.reservations for name in each.nodes}
-    jobs = (job for job in arriving(it.event) if not job.request.reservation)
-    typed = (job for job in jobs if any(item.type for item in job.request.all_gres))
-    return sum(grant.gpu_count for job in typed for grant in job.allocation.nodes if grant.name in nodes)
-
-
-def _reserved_cores(it: Occasion) -> list[int]:
-    return [core for each in it.event.after.reservations.values() for core in each.cores.get(it.node.name, ())]
-
-
-def _a_socket_is_reserved(it: Occasion) -> bool:
-    by_socket = Counter(core // it.node.cores_per_socket for core in set(_reserved_cores(it)))
-    return it.node.cores_per_socket in by_socket.values()
 
 
 def _partitions(it: Occasion) -> int:
@@ -208,6 +146,7 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
     "qos_count": lambda it: len((it.request.qos or "").split(",")),
     "first_qos": lambda it: (it.request.qos or "").partition(",")[0],
     "some_job_has_several_qos": lambda it: any("," in (job.request.qos or "") for job in it.event.after.jobs.values()),
+    "steps_stay": lambda it: bool(it.job and it.job.steps),
     # All jobs
     "partitions_on_it": _partitions,
     "lost_gpus": _lost_gpus,
@@ -218,19 +157,14 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
     "jobs_with_shares_of_it": _jobs_with_shares,
     "shrunk_gpus": lambda it: sum(job.gpu_count for job in _shrunk(it)),
     "only_their_indexes_differ": lambda it: {*it.claim.expected} ^ {*it.claim.actual} <= _indexes_of(_shrunk(it)),
-    # Reservations
-    "those_reserved_twice": lambda it: tuple(core for core in it.claim.actual if _reserved_cores(it).count(core) > 1),
-    "a_socket_is_reserved": _a_socket_is_reserved,
-    "a_reserved_node_was_replaced": lambda it: any(each.was_replaced for each in it.reservations),
-    "reserves_a_later_type": _reserves_a_later_type,
-    "reserved_gpus": lambda it: sum(count_of(each.gpus) for each in it.reservations),
-    "reserved_by_type": lambda it: any(item.type for each in it.reservations for item in each.gpus),
-    "gpus_named_by_type": _gpus_named_by_type,
+    **OF_RESERVATIONS,
     # The node
     "booked_before": _booked_before,
     "gang_scheduling": lambda it: any("suspend" in each.preempt_mode for each in it.event.cluster.partitions),
     "installed_gpus": lambda it: it.node.gpu_count,
+    "gpus_of_a_socket": lambda it: it.node.gpu_count // it.node.sockets,
     "installed_types": lambda it: len(it.node.gpu_types),
     "affinity": lambda it: it.node.has_affinity,
+    "cluster_has_shards": lambda it: any(count_of(node.resources, "shard") for node in it.event.cluster.nodes),
     "has_shares": lambda it: any(count_of(it.node.resources, name) for name in ("shard", "mps")),
 }

@@ -1,0 +1,79 @@
+"""The facts of a history that are about its reservations."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Callable
+
+from grescheck.defects.occasion import Occasion
+from grescheck.model.evidence import NodeGrant
+from grescheck.model.gres import SHARES_OF_A_GPU, count_of
+from grescheck.model.request import Request
+from grescheck.rules.history import arriving
+
+
+def _reserves_a_later_type(it: Occasion) -> bool:
+    nodes = ((it.event.cluster.node(name), each) for each in it.reservations for name in each.nodes)
+    return any(item.type in node.gpu_types[1:] for node, each in nodes for item in each.gpus)
+
+
+def _gpus_named_by_type(it: Occasion) -> int:
+    """Those that outside jobs with a type have just got on the reservations' nodes."""
+    nodes = {name for each in it.reservations for name in each.nodes}
+    jobs = (job for job in arriving(it.event) if not job.request.reservation)
+    typed = (job for job in jobs if any(item.type for item in job.request.all_gres))
+    return sum(grant.gpu_count for job in typed for grant in job.allocation.nodes if grant.name in nodes)
+
+
+def _held_beside_reservations(it: Occasion) -> list[tuple[Request, NodeGrant]]:
+    """What outside jobs hold on the reservations' nodes."""
+    nodes = {name for each in it.reservations for name in each.nodes}
+    jobs = (job for job in it.event.after.jobs.values() if not (job.request.reservation or job.state.is_over))
+    return [(job.request, grant) for job in jobs for grant in job.allocation.nodes if grant.name in nodes]
+
+
+def _gpus_held_by_type(it: Occasion) -> int:
+    held = _held_beside_reservations(it)
+    return sum(grant.gpu_count for request, grant in held if any(item.type for item in request.all_gres))
+
+
+def _gpus_held_in_part(it: Occasion) -> int:
+    items = ((grant.name, item) for _, grant in _held_beside_reservations(it) for item in grant.gres)
+    return len({(name, index) for name, item in items if item.name in SHARES_OF_A_GPU for index in item.indexes})
+
+
+def _short_if_counted_twice(it: Occasion) -> bool:
+    """Whether a node where a reservation's jobs hold GPUs lacks the job's, if those count as reserved and as held."""
+    now = it.event.after
+
+    def left_on(node: str) -> int:
+        reserved = sum(count_of(each.gpus) for each in it.reservations if node in each.nodes)
+        held = sum(each.grant.gpu_count for each in now.snapshot.holdings_on(node))
+        return now.cluster.node(node).gpu_count - reserved - held
+
+    inside = (job for name, each in now.reservations.items() if each.gpus for job in now.inside(name))
+    nodes = {grant.name for job in inside for grant in job.allocation.nodes if grant.gpu_count}
+    return any(left_on(node) < it.request.least_gpus for node in nodes)
+
+
+def _reserved_cores(it: Occasion) -> list[int]:
+    return [core for each in it.event.after.reservations.values() for core in each.cores.get(it.node.name, ())]
+
+
+def _a_socket_is_reserved(it: Occasion) -> bool:
+    by_socket = Counter(core // it.node.cores_per_socket for core in set(_reserved_cores(it)))
+    return it.node.cores_per_socket in by_socket.values()
+
+
+OF_RESERVATIONS: dict[str, Callable[[Occasion], object]] = {
+    "those_reserved_twice": lambda it: tuple(core for core in it.claim.actual if _reserved_cores(it).count(core) > 1),
+    "a_socket_is_reserved": _a_socket_is_reserved,
+    "a_reserved_node_was_replaced": lambda it: any(each.was_replaced for each in it.reservations),
+    "reserves_a_later_type": _reserves_a_later_type,
+    "reserved_gpus": lambda it: sum(count_of(each.gpus) for each in it.reservations),
+    "reserved_by_type": lambda it: any(item.type for each in it.reservations for item in each.gpus),
+    "gpus_named_by_type": _gpus_named_by_type,
+    "gpus_held_by_type": _gpus_held_by_type,
+    "gpus_held_in_part": _gpus_held_in_part,
+    "short_if_counted_twice": _short_if_counted_twice,
+}
