@@ -49,6 +49,7 @@ class SandboxCluster:
         self._written: set[str] = set()
         self._holders: list[int] = []
         self._silent: set[str] = set()
+        self._database_lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         self.hardware = dict(configuration.hardware)  # by node, as its next slurmd will find it
         self.folder = configuration.folder
         self.client = Client(_environment(configuration), isolation.client_prefix)
@@ -64,6 +65,7 @@ class SandboxCluster:
         self.write(files.rendered(configuration))
         self._require_readable_files()
         if configuration.layout.settings.accounting:
+            self._database_lock = database_lock
             with database_lock:
                 if configuration.copy == 0:
                     self._start_slurmdbd()
@@ -95,7 +97,8 @@ class SandboxCluster:
 
     def reconfigure(self, texts: Mapping[str, str]) -> None:
         """Replaces these files, and runs `scontrol reconfigure`. For what that cannot change, write and restart."""
-        with self._replacing_slurmds(does=self.installation.release >= _RECONFIGURE_RESTARTS):
+        # If another copy changes the database meanwhile, 24.11's slurmdbd and this controller wait for each other.
+        with self._database_lock, self._replacing_slurmds(does=self.installation.release >= _RECONFIGURE_RESTARTS):
             self.write(texts)
             control.reconfigure(self.client)
 
