@@ -140,6 +140,17 @@ def test_preemption_for_gpus(stage, mode):
     ]
 
 
+@spec("Preemption", "PreemptMode; Generic Resource Scheduling, Sharding")
+@history("typed+shards+preemption")
+def test_preemption_of_shards(stage):
+    """An urgent job gets a GPU whole, once the job with shards of it has given way."""
+    return [
+        do.Submit("share", "--partition=cancel --gres=shard:1", "n1", "salloc"),
+        do.Submit("urgent", "--partition=urgent --gres=gpu:4", "n1"),
+        do.Step("urgent"),
+    ]
+
+
 @spec("Preemption", "PreemptMode=SUSPEND; Generic Resource Scheduling")
 @history("typed+preemption")
 def test_preemption_by_suspending(stage):

@@ -132,3 +132,21 @@ def test_every_rule_is_spoilt():
 )
 def test_what_fits_the_rest_of_a_node(event, options, fits):
     assert surely_fits(Request(nodelist="n1", **{"mem": 10, **options}), event.after) == fits
+
+
+def test_a_reservations_job_on_gpus_of_another_type_leaves_less_room(event):
+    reservation = reserved(event, {"n1": (7,)}, (Gres("gpu", "v100", 1),))
+    now = with_job(reservation, "a", request=Request(reservation="r")).after
+    assert [surely_fits(Request(nodelist="n1", gres=f"gpu:a100:{n}", mem=10), now) for n in (1, 2)] == [True, False]
+
+
+@pytest.mark.slow
+def test_a_second_round_of_preemption_is_waited_for():
+    history = (
+        do.Submit("whole", "--partition=cancel --gres=gpu:1", "n1", "salloc"),
+        do.Submit("share", "--partition=cancel --gres=shard:1", "n1", "salloc"),
+        do.Submit("urgent", "--partition=urgent --gres=gpu:4", "n1"),
+    )
+    with SandboxTarget(TargetOptions(slurm="24.11")) as target, contextlib.closing(Stages(target)) as stages:
+        outcome = replay(stages, "typed+shards+preemption", history)
+    assert (outcome.violations, outcome.events[-1].after.jobs["urgent"].state) == ([], JobState.RUNNING)

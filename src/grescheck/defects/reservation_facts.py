@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Callable
 
 from grescheck.defects.occasion import Occasion
+from grescheck.model import operations as op
 from grescheck.model.evidence import NodeGrant
 from grescheck.model.gres import SHARES_OF_A_GPU, count_of
 from grescheck.model.request import Request
@@ -56,6 +57,17 @@ def _short_if_counted_twice(it: Occasion) -> bool:
     return any(left_on(node) < it.request.least_gpus for node in nodes)
 
 
+def _was_given_a_type(it: Occasion) -> bool:
+    """Whether a reservation that still exists had its TRES changed to a GPU type, without naming nodes."""
+    changes = [each for each in it.operations if isinstance(each, op.Reserve)]
+    return any(
+        each.name in it.event.after.reservations
+        and each.what.startswith("TRES=gres/gpu:")
+        and any(earlier.name == each.name for earlier in changes[:at])
+        for at, each in enumerate(changes)
+    )
+
+
 def _reserved_cores(it: Occasion) -> list[int]:
     return [core for each in it.event.after.reservations.values() for core in each.cores.get(it.node.name, ())]
 
@@ -73,6 +85,8 @@ OF_RESERVATIONS: dict[str, Callable[[Occasion], object]] = {
     "reserved_gpus": lambda it: sum(count_of(each.gpus) for each in it.reservations),
     "reserved_by_type": lambda it: any(item.type for each in it.reservations for item in each.gpus),
     "gpus_named_by_type": _gpus_named_by_type,
+    "a_reservation_was_given_a_type": _was_given_a_type,
+    "reserved_without_a_type": lambda it: any(item.type is None for each in it.reservations for item in each.gpus),
     "gpus_held_by_type": _gpus_held_by_type,
     "gpus_held_in_part": _gpus_held_in_part,
     "short_if_counted_twice": _short_if_counted_twice,

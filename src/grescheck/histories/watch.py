@@ -23,6 +23,7 @@ from grescheck.target.connection import Connection
 
 _AT_REST = (JobState.PENDING, JobState.RUNNING, JobState.SUSPENDED)
 _PASSES_TO_START = 4  # of the scheduler, which count whatever the machine's load
+_BETWEEN_PREEMPTIONS = 45  # seconds; for one job, Slurm preempts again only after KillWait and MessageTimeout
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,9 @@ class Watch:
                     passes[label].add(now.jobs[label].record.last_considered)
                 looks, waited = min((len(passes[label]) - 1 for label in waiting), default=0), clock - quiet_since
                 self.scheduler_passed = looks >= _PASSES_TO_START
-                if overdue(now):
-                    if self.scheduler_passed or waited > pace.for_a_start:
+                if late := overdue(now):
+                    may_preempt_again = waited < _BETWEEN_PREEMPTIONS and _may_preempt(late, now)
+                    if (self.scheduler_passed or waited > pace.for_a_start) and not may_preempt_again:
                         return now
                 elif not (waiting and may_free) or looks or waited > pace.for_the_scheduler:
                     return now
@@ -152,3 +154,7 @@ class Watch:
             snapshot = read_snapshot_of(client, self.cluster, self._sees_all_jobs, self.nodes)
         known = self.cluster.nodes_by_name
         return replace(snapshot, nodes=tuple(node for node in snapshot.nodes if node.name in known))
+
+
+def _may_preempt(labels: list[str], now: Moment) -> bool:
+    return any(now.may_preempt(now.jobs[label].request, job) for label in labels for job in now.snapshot.jobs)

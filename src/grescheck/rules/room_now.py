@@ -106,7 +106,9 @@ def _free_part(node: Node, seen: Node, request: Request, now: Moment) -> Node | 
     if own and is_partly_reserved:
         gres = _left_of(own, now.inside(request.reservation or ""))
     else:
-        inside = {job.allocation.job_id for name, each in here.items() if each.gpus for job in now.inside(name)}
+        inside = {
+            job.allocation.job_id for name, each in here.items() for job in now.inside(name) if _has_its_gpus(job, each)
+        }
         grants = [each.grant for each in staying if each.job.job_id not in inside]
         gres = _free_gres(node, grants, [item for each in here.values() for item in each.gpus])
     return replace(
@@ -133,6 +135,13 @@ def _needs_more_than_counts(request: Request, node: Node, now: Moment) -> bool:
         or partition.max_cpus_per_node
         or not ("cr_core" in consumables or "cr_cpu" in consumables)
     )
+
+
+def _has_its_gpus(job: Member, reservation: Reservation) -> bool:
+    """GPUs of another type are taken besides the reserved ones."""
+    reserved = {item.type for item in reservation.gpus}
+    held = {item.type for grant in job.allocation.nodes for item in grant.gres if item.name == GPU and item.count}
+    return bool(reserved) and (None in reserved or held <= reserved)
 
 
 def _left_of(reservation: Reservation, jobs: Sequence[Member]) -> list[Gres]:
