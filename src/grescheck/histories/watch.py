@@ -99,6 +99,8 @@ class Watch:
                 self.scheduler_passed = looks >= _PASSES_TO_START
                 if late := overdue(now):
                     may_preempt_again = waited < _BETWEEN_PREEMPTIONS and _may_preempt(late, now)
+                    if may_preempt_again:  # its victims still need their time to end
+                        extra_seconds = max(extra_seconds, clock - began)
                     if (self.scheduler_passed or waited > pace.for_a_start) and not may_preempt_again:
                         return now
                 elif not (waiting and may_free) or looks or waited > pace.for_the_scheduler:
