@@ -77,11 +77,9 @@ def start_slurmdbd(isolation: Isolation, configuration: Configuration, munge_soc
     file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     # Newer MariaDB clients otherwise insist on TLS.
     environment = client.variables({"MARIADB_TLS_DISABLE_PEER_VERIFICATION": "1"})
-    # With many controllers coming and going, 24.11's has died. They wait for it, so it starts again after ABRT or SEGV.
+    # With many controllers coming and going, 24.11's has died. They wait for it, so it starts again unless we ended it.
     start = f"{configuration.programs}/slurmdbd -D && break"
-    isolation.start_daemons(
-        f"for _ in 1 2 3 4; do {start}; case $? in 134|139) ;; *) break ;; esac; done &", environment
-    )
+    isolation.start_daemons(f"for _ in $(seq 12); do {start}; case $? in 137|143) break ;; esac; done &", environment)
     wait_for_start(lambda: not client.run("sacctmgr", "show", "cluster").returncode, "slurmdbd", folder)
 
 
