@@ -14,7 +14,7 @@ from support import running_cluster
 
 from grescheck.plugin.declarations import MARKERS
 
-_ORDER = ("unit", "daemons", "suite", "installing")
+_ORDER = ("unit", "daemons", "installing", "suite")
 
 
 def pytest_configure(config):
@@ -32,9 +32,7 @@ def pytest_collection_modifyitems(config, items):
     # Two of these at a time fill the cores. More would only make Slurm's own time limits run out.
     turns = itertools.cycle(["first", "second"])
     for item in (item for item in items if item.path.parent.name == "suite"):
-        if item.path.name == "test_defects.py":  # these mostly wait for jobs that never start
-            item.add_marker(pytest.mark.xdist_group("defects"))
-        elif not item.get_closest_marker("xdist_group"):
+        if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(next(turns)))
 
 

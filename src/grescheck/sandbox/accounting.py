@@ -34,6 +34,7 @@ def start_database(isolation: Isolation, mariadbd: Path, environment: Mapping[st
         "bind-address": "127.0.0.1",
         "port": DATABASE_PORT,
         "innodb-flush-log-at-trx-commit": 0,
+        "innodb-lock-wait-timeout": 10,  # 24.11's slurmdbd can block on its own locks, and only then ends and restarts
         "innodb-log-file-size": "16M",
         "innodb-file-per-table": 0,
         "innodb-use-native-aio": 0,
