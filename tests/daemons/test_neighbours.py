@@ -48,6 +48,7 @@ def test_a_job_that_overbooks_a_node_together_with_another_users(site, monkeypat
         site.hold("n1 memory=6000")
     with pool_on(site, monkeypatch) as pool:
         assert work_of(pool, PLAIN).violations == []
+        eventually(lambda: set(site.jobs().values()) <= {"holder"})  # ours may still be completing
         site.hold("n1 memory=6000")
         work = work_of(pool, f"srun {OVERBOOKING}")
     [violation] = work.violations
