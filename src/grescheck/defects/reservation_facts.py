@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Callable
 
 from grescheck.defects.occasion import Occasion
 from grescheck.model import operations as op
 from grescheck.model.evidence import NodeGrant
 from grescheck.model.gres import SHARES_OF_A_GPU, count_of
+from grescheck.model.history import Member
 from grescheck.model.request import Request
 from grescheck.rules.history import arriving
 
@@ -18,28 +20,25 @@ def _reserves_a_later_type(it: Occasion) -> bool:
     return any(item.type in node.gpu_types[1:] for node, each in nodes for item in each.gpus)
 
 
-def _gpus_named_by_type(it: Occasion) -> int:
-    """Those that outside jobs with a type have just got on the reservations' nodes."""
+def _held_beside_reservations(it: Occasion, jobs: Iterable[Member]) -> list[tuple[Request, NodeGrant]]:
+    """What the outside jobs among these hold on the reservations' nodes."""
     nodes = {name for each in it.reservations for name in each.nodes}
-    jobs = (job for job in arriving(it.event) if not job.request.reservation)
-    typed = (job for job in jobs if any(item.type for item in job.request.all_gres))
-    return sum(grant.gpu_count for job in typed for grant in job.allocation.nodes if grant.name in nodes)
+    outside = (job for job in jobs if not job.request.reservation)
+    return [(job.request, grant) for job in outside for grant in job.allocation.nodes if grant.name in nodes]
 
 
-def _held_beside_reservations(it: Occasion) -> list[tuple[Request, NodeGrant]]:
-    """What outside jobs hold on the reservations' nodes."""
-    nodes = {name for each in it.reservations for name in each.nodes}
-    jobs = (job for job in it.event.after.jobs.values() if not (job.request.reservation or job.state.is_over))
-    return [(job.request, grant) for job in jobs for grant in job.allocation.nodes if grant.name in nodes]
+def _live_jobs(it: Occasion) -> list[Member]:
+    return [job for job in it.event.after.jobs.values() if not job.state.is_over]
 
 
-def _gpus_held_by_type(it: Occasion) -> int:
-    held = _held_beside_reservations(it)
+def _gpus_by_type(it: Occasion, jobs: Iterable[Member]) -> int:
+    held = _held_beside_reservations(it, jobs)
     return sum(grant.gpu_count for request, grant in held if any(item.type for item in request.all_gres))
 
 
 def _gpus_held_in_part(it: Occasion) -> int:
-    items = ((grant.name, item) for _, grant in _held_beside_reservations(it) for item in grant.gres)
+    held = _held_beside_reservations(it, _live_jobs(it))
+    items = ((grant.name, item) for _, grant in held for item in grant.gres)
     return len({(name, index) for name, item in items if item.name in SHARES_OF_A_GPU for index in item.indexes})
 
 
@@ -84,10 +83,10 @@ OF_RESERVATIONS: dict[str, Callable[[Occasion], object]] = {
     "reserves_a_later_type": _reserves_a_later_type,
     "reserved_gpus": lambda it: sum(count_of(each.gpus) for each in it.reservations),
     "reserved_by_type": lambda it: any(item.type for each in it.reservations for item in each.gpus),
-    "gpus_named_by_type": _gpus_named_by_type,
+    "gpus_named_by_type": lambda it: _gpus_by_type(it, arriving(it.event)),
     "a_reservation_was_given_a_type": _was_given_a_type,
     "reserved_without_a_type": lambda it: any(item.type is None for each in it.reservations for item in each.gpus),
-    "gpus_held_by_type": _gpus_held_by_type,
+    "gpus_held_by_type": lambda it: _gpus_by_type(it, _live_jobs(it)),
     "gpus_held_in_part": _gpus_held_in_part,
     "short_if_counted_twice": _short_if_counted_twice,
 }
