@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -187,6 +188,15 @@ class RunningCluster:
     def hold(self, occupancy):
         """Starts holder jobs in place of any earlier ones. It takes what --occupancy does, such as "uneven"."""
         self.admin.occupy(chosen_occupancy(occupancy, self.sandbox.layout))
+
+    def with_slow_srun(self, option):
+        """Variables under which the real srun starts 2 s late if it has that option, as on a loaded login node."""
+        folder, path = self.folder / "slow", self.client.environment["PATH"]
+        folder.mkdir()
+        delay = f'case " $* " in *" {option} "*) sleep 2;; esac'
+        (folder / "srun").write_text(f'#!/bin/sh\n{delay}\nexec {shutil.which("srun", path=path)} "$@"\n')
+        (folder / "srun").chmod(0o755)
+        return {"PATH": f"{folder}:{path}"}
 
     def restart_controller(self, after=0):
         """Returns before the nodes have registered."""

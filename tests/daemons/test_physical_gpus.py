@@ -138,6 +138,14 @@ def test_an_uneven_split_is_found_with_few_jobs(tmp_path, count, cores, flags):
         assert "are not checked" in cluster.grescheck(*SWEEP, "--nodelist=n1", "--max-jobs=1").expect(10).output
 
 
+def test_the_split_is_found_although_the_larger_job_is_slower_to_be_sent(tmp_path):
+    text = layout(f"gpus = {THREE_AND_ONE}", gres=WITH_CORES)
+    text = text.replace("[settings]", '[settings]\nselect_type_parameters = "CR_Socket_Memory"')
+    with running_cluster(tmp_path, text, "24.11") as cluster:
+        slow = cluster.with_slow_srun("--gpus-per-task=3")
+        assert failed(cluster.grescheck(*SWEEP, "--nodelist=n1", env=slow).expect(1)) == {"n1": (2,)}
+
+
 def test_device_files_out_of_order_across_the_sockets_are_named_as_that(tmp_path):
     text = layout('autodetect = "nvidia"; gpus = [{minor=2}, {minor=3}, {minor=0}, {minor=1}]', gres=WITH_CORES)
     with running_cluster(tmp_path, text, "24.11") as cluster:

@@ -34,7 +34,10 @@ def run_together(
     scenario.hold_slots(len(submissions))
     trackers: list[Tracker] = []
     try:
-        trackers.extend(scenario.send(each, may_wait=True) for each in submissions)
+        for submission in submissions:
+            if trackers:  # or a later job could overtake it, and take the only socket that fits it
+                trackers[-1].wait_for_arrival()
+            trackers.append(scenario.send(submission, may_wait=True))
         result, decided = Together(), []
         until = time.monotonic() + min(_MOST_SECONDS, scenario.target.queue_timeout)
         for tracker in trackers:

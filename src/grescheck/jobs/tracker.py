@@ -23,6 +23,7 @@ from grescheck.model.job import Job
 from grescheck.model.request import Request
 from grescheck.model.states import Ending, JobState, Launcher
 from grescheck.model.submission import Submission
+from grescheck.polling import poll
 from grescheck.slurm import control, json_observers, messages, observers, probe
 from grescheck.slurm.jobrecord import show_job
 from grescheck.slurm.launchers import BatchLaunch, Launch, PipedLaunch, Ticket
@@ -59,6 +60,17 @@ class Tracker:
     def send(self) -> None:
         self._send(do.Send())
         self._advance(saw.Sent())
+
+    def wait_for_arrival(self) -> None:
+        """Returns once the controller has the job or has not taken it. `wait` reports what went wrong."""
+        launch, setup = self.launch, self.progress.setup
+
+        def is_settled() -> bool:
+            if launch.job_id or not isinstance(self._listen(do.Listen()), saw.Nothing):
+                return True
+            return bool(messages.JOB_TABLE_FULL.search(launch.messages) or self.entries(0))
+
+        poll(is_settled, setup.time_to_start, longest_pause=setup.look_interval, pause=self._connection.pause)
 
     def wait(self, until_pending: bool = False, alone: bool = True) -> Job:
         """Returns once the job has reported and is holding, or it is clear that it will not run."""
