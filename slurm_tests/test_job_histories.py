@@ -151,6 +151,23 @@ def test_preemption_of_shards(stage):
     ]
 
 
+@spec("Preemption", "PreemptMode; Generic Resource Scheduling, Sharding")
+@covers("25.05.0-backfill-of-shards")
+@needs(Feature.SHARDS)
+@pytest.mark.parametrize(
+    ("held", "wanted"), [("shard:1", "gpu:4"), ("gpu:4", "shard:1")], ids=["for_gpus", "for_shards"]
+)
+@history("typed+shards+preemption")
+def test_preemption_finds_the_job_in_the_way(stage, held, wanted):
+    """Shards give way to a whole GPU, and the reverse, although an older job elsewhere could be preempted too."""
+    return [
+        do.Submit("elsewhere", "--partition=cancel --gres=gpu:1", "n2", "salloc"),
+        do.Submit("in_the_way", f"--partition=cancel --gres={held}", "n1", "salloc"),
+        do.Submit("urgent", f"--partition=urgent --gres={wanted}", "n1"),
+        do.Step("urgent"),
+    ]
+
+
 @spec("Preemption", "PreemptMode=SUSPEND; Generic Resource Scheduling")
 @history("typed+preemption")
 def test_preemption_by_suspending(stage):

@@ -7,6 +7,7 @@ import pytest
 from msgspec import structs
 
 from grescheck import operations as do
+from grescheck.defects.shipped import known_defects
 from grescheck.histories.replay import replay
 from grescheck.histories.stages import Stages
 from grescheck.model.cluster import GpuLimit
@@ -150,3 +151,18 @@ def test_a_second_round_of_preemption_is_waited_for():
     with SandboxTarget(TargetOptions(slurm="24.11")) as target, contextlib.closing(Stages(target)) as stages:
         outcome = replay(stages, "typed+shards+preemption", history)
     assert (outcome.violations, outcome.events[-1].after.jobs["urgent"].state) == ([], JobState.RUNNING)
+
+
+def test_overlooked_shares_excuse_no_other_job_that_fails_to_preempt():
+    [entry] = (each for each in known_defects() if each.id == "preemption-overlooks-shares")
+    with SandboxTarget(TargetOptions(slurm="24.11")) as target, contextlib.closing(Stages(target)) as stages:
+        [violation] = replay(stages, "typed+shards+preemption", entry.history).violations
+    event = violation.event
+    alone = after(event, jobs={label: job for label, job in event.after.jobs.items() if label != "elsewhere"})
+    urgent = event.after.jobs["urgent"].request
+    beside_the_share = with_job(event, "urgent", request=urgent.but(gres="gpu:3"))
+    for_whole_gpus = with_job(event, "urgent", request=urgent.but(nodelist="n2"))
+    excused = [
+        entry.explains(replace(violation, event=each)) for each in (event, alone, beside_the_share, for_whole_gpus)
+    ]
+    assert excused == [True, False, False, False]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Callable
 
 from grescheck.defects.occasion import Occasion
@@ -11,6 +12,7 @@ from grescheck.model.evidence import Allocation, NodeGrant
 from grescheck.model.gres import SHARES_OF_A_GPU, Gres, count_of, parse_gres
 from grescheck.rules.claims import Code
 from grescheck.rules.history import gres_held
+from grescheck.rules.room_now import surely_fits
 
 
 def _name(operation: op.Operation) -> str:
@@ -90,6 +92,25 @@ def _gpus_of_earlier_types(it: Occasion) -> int:
     return sum(count for kind, count in named.items() if kind not in (item.type for item in it.request.per_node))
 
 
+def _gives_way(it: Occasion, job: Allocation) -> bool:
+    return it.event.after.may_preempt(it.request, job) in ("cancel", "requeue")
+
+
+def _must_preempt_the_other_kind(it: Occasion) -> bool:
+    """Whether it fits only once jobs give way that hold shares where it asks for whole GPUs, or the reverse."""
+    now, wants_shares = it.event.after, any(item.name in SHARES_OF_A_GPU for item in it.request.all_gres)
+
+    def staying(job: Allocation) -> Allocation:
+        has_shares = any(item.name in SHARES_OF_A_GPU and item.count for grant in job.nodes for item in grant.gres)
+        is_of_the_other_kind = bool(job.gpu_count) if wants_shares else has_shares
+        return replace(job, partition=now.partition_of(it.request).name) if is_of_the_other_kind else job
+
+    unyielding = replace(
+        now.snapshot, jobs=tuple(staying(job) if _gives_way(it, job) else job for job in now.snapshot.jobs)
+    )
+    return surely_fits(it.request, now) and not surely_fits(it.request, replace(now, snapshot=unyielding))
+
+
 def _came_before(it: Occasion, earlier: Callable[[op.Operation], object], later: tuple[type, ...]) -> bool:
     first = next((at for at, each in enumerate(it.operations) if earlier(each)), len(it.operations))
     return any(isinstance(each, later) for each in it.operations[first:])
@@ -128,6 +149,8 @@ OF_A_HISTORY: dict[str, Callable[[Occasion], object]] = {
     "is_preemptable": lambda it: bool(
         {"cancel", "requeue"} & {*it.event.after.partition_of(it.request).preempt_mode.split(",")}
     ),
+    "must_preempt_the_other_kind": _must_preempt_the_other_kind,
+    "jobs_it_may_preempt": lambda it: sum(_gives_way(it, job.allocation) for job in it.event.after.jobs.values()),
     "gres_on_the_old_node": _gres_on_the_old_node,
     "shards": lambda it: count_of(it.request.all_gres, "shard"),
     "mps": lambda it: count_of(it.request.all_gres, "mps"),

@@ -98,7 +98,7 @@ class Watch:
                 looks, waited = min((len(passes[label]) - 1 for label in waiting), default=0), clock - quiet_since
                 self.scheduler_passed = looks >= _PASSES_TO_START
                 if late := overdue(now):
-                    may_preempt_again = waited < _BETWEEN_PREEMPTIONS and _may_preempt(late, now)
+                    may_preempt_again = waited < _BETWEEN_PREEMPTIONS and _may_preempt_again(late, now)
                     if may_preempt_again:  # its victims still need their time to end
                         extra_seconds = max(extra_seconds, clock - began)
                     if (self.scheduler_passed or waited > pace.for_a_start) and not may_preempt_again:
@@ -158,5 +158,8 @@ class Watch:
         return replace(snapshot, nodes=tuple(node for node in snapshot.nodes if node.name in known))
 
 
-def _may_preempt(labels: list[str], now: Moment) -> bool:
+def _may_preempt_again(labels: list[str], now: Moment) -> bool:
+    """Only a job that has ended or was requeued can have been a victim of an earlier round."""
+    if not any(job.state.is_over or job.record.restarts for job in now.jobs.values()):
+        return False
     return any(now.may_preempt(now.jobs[label].request, job) for label in labels for job in now.snapshot.jobs)
