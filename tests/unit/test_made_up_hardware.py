@@ -159,3 +159,10 @@ def test_the_listing_of_slurmd():
         "slurmd: Gres Name=shard Type=(null) Count=1 Index=0 ID=1 File=/dev/nvidia0 Cores= CoreCnt=8 Links=(null)\n"
     )
     assert parse_listing(text) == [(("/dev/nvidia2",), "a100", (0, 1)), (("/dev/nvidia0",), None, ())]
+
+
+def test_a_line_for_two_gpus_lists_both():
+    line = (
+        "slurmd: Gres Name=gpu Type=a100 Count=2 Index=1 ID=7696487 File=/dev/nvidia0,/dev/nvidia1 Cores=0-1 CoreCnt=8"
+    )
+    assert parse_listing(line) == [(("/dev/nvidia0",), "a100", (0, 1)), (("/dev/nvidia1",), "a100", (0, 1))]

@@ -67,6 +67,13 @@ def _was_given_a_type(it: Occasion) -> bool:
     )
 
 
+def _reserves_gpus_of_a_range(it: Occasion) -> bool:
+    """Slurm keeps a line of gres.conf together only if it has Cores=, and its GPUs have no shares."""
+    now = it.event.after
+    nodes = (now.cluster.node(name) for each in it.reservations for name in each.nodes if name in now.nodes_with_ranges)
+    return any(node.has_affinity and not any(item.name in SHARES_OF_A_GPU for item in node.resources) for node in nodes)
+
+
 def _reserved_cores(it: Occasion) -> list[int]:
     return [core for each in it.event.after.reservations.values() for core in each.cores.get(it.node.name, ())]
 
@@ -81,6 +88,7 @@ OF_RESERVATIONS: dict[str, Callable[[Occasion], object]] = {
     "a_socket_is_reserved": _a_socket_is_reserved,
     "a_reserved_node_was_replaced": lambda it: any(each.was_replaced for each in it.reservations),
     "reserves_a_later_type": _reserves_a_later_type,
+    "reserves_gpus_of_a_range": _reserves_gpus_of_a_range,
     "reserved_gpus": lambda it: sum(count_of(each.gpus) for each in it.reservations),
     "reserved_by_type": lambda it: any(item.type for each in it.reservations for item in each.gpus),
     "gpus_named_by_type": lambda it: _gpus_by_type(it, arriving(it.event)),

@@ -22,7 +22,7 @@ _RESERVATIONS = ("r1", "r2")
 def generate_stage(dice: random.Random, scope: Scope) -> str:
     """The features of a cluster, as far as the release has them."""
     shares = ["", "", "mps", *["shards"] * 2 * scope.cluster.has(Feature.SHARDS)]
-    chances = {"affinity": 0.4, "threads": 0.2, "accounting": 0.4, "preemption": 0.3}
+    chances = {"affinity": 0.4, "ranges": 0.5, "threads": 0.2, "accounting": 0.4, "preemption": 0.3}
     others = [name for name, chance in chances.items() if dice.random() < chance]
     return "+".join(filter(None, [dice.choice(["untyped", "typed", "two_types"]), dice.choice(shares), *others]))
 

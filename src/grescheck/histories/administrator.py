@@ -95,6 +95,7 @@ class Administrator(Player):
         elif isinstance(operation, op.EndReservation):
             del watch.reservations[operation.name]
         elif isinstance(operation, op.Reserve):
+            watch.nodes_with_ranges = machines.nodes_with_ranges(self._copy)
             found, earlier = self._reservation(operation.name), watch.reservations.get(operation.name)
             gpus = _gpus_in(operation.what, len(found.nodes)) or (earlier.gpus if earlier else ())
             watch.reservations[operation.name] = dataclasses.replace(

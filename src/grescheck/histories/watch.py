@@ -49,6 +49,7 @@ class Watch:
         self.reservations: dict[str, Reservation] = {}
         self.taken_out: dict[str, Out] = {}
         self.gpu_sockets: dict[str, GpuSockets] = {}
+        self.nodes_with_ranges: frozenset[str] = frozenset()
         self.said_to_fit = ""  # a job's label
         self.started: list[Job] = []  # those that have yet to be judged
         self.shorten_delay: Callable[[OwnJob], None] = lambda _: None
@@ -74,7 +75,8 @@ class Watch:
             )
             for label, job in self.jobs.items()
         }
-        return Moment(snapshot, members, dict(self.reservations), dict(self.taken_out), dict(self.gpu_sockets))
+        reservations, taken_out = dict(self.reservations), dict(self.taken_out)
+        return Moment(snapshot, members, reservations, taken_out, dict(self.gpu_sockets), self.nodes_with_ranges)
 
     def settle(self, is_done: Callable[[Moment], bool], may_free: bool, extra_seconds: float = 0) -> Moment:
         """With `may_free`, the scheduler gets a look at each pending job, so that it can make its mistakes."""

@@ -88,6 +88,7 @@ class Moment:
     reservations: Mapping[str, Reservation] = field(default_factory=dict)  # those that the history made
     taken_out: Mapping[str, Out] = field(default_factory=dict)  # by node
     gpu_sockets: Mapping[str, GpuSockets] = field(default_factory=dict)  # of the nodes whose gres.conf was read
+    nodes_with_ranges: frozenset[str] = frozenset()  # of GPUs in one line of gres.conf; read with a reservation
 
     @property
     def cluster(self) -> Cluster:

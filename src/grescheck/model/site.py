@@ -51,6 +51,8 @@ class SandboxOptions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     full_size: bool = False  # build every node, however many
     enforce: bool = False  # apply the settings' cgroup constraints, which needs root
     plain_device_files: NodeList = ""  # nodes whose gres.conf names files that are not devices
+    device_ranges: bool = False  # gres.conf has one line for GPUs with the same type and cores, and not one for each
+    idle_at_start: bool = False  # slurm.conf has State=IDLE, so a node gets jobs before it has registered
     task_affinity: bool = False  # bind tasks to the host's CPUs, which must be as many as any node's
     hardware: tuple[HardwareEntry, ...] = ()
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -207,11 +208,14 @@ class Configuration:
             "NodeHostname": f"host.{number}" if self._has_long_names else node.name,
             "NodeAddr": "127.0.0.1",
             "Port": self._port(number),
+            "State": self.layout.sandbox.idle_at_start and "IDLE",
         }
 
     def _gres_entries(self, node: Node) -> Iterator[dict[str, object]]:
         if (made_up := self.hardware.get(node.name)) and made_up.entry:
             yield from detection.gres_entries(made_up, self.installation.release)
+        elif self.layout.sandbox.device_ranges:
+            yield from _in_ranges(self._gpus_without_a_driver(node))
         else:
             yield from self._gpus_without_a_driver(node)
         for item in node.resources:
@@ -238,6 +242,13 @@ class Configuration:
                     entry["Cores"] = f"{first}-{first + node.cores_per_socket - 1}"
                 index += 1
                 yield entry
+
+
+def _in_ranges(entries: Iterable[dict[str, object]]) -> Iterator[dict[str, object]]:
+    """Slurm then counts those GPUs together, in code that a line for each never reaches."""
+    for _, group in itertools.groupby(entries, lambda entry: [item for item in entry.items() if item[0] != "File"]):
+        alike = list(group)
+        yield alike[0] | {"File": ",".join(str(entry["File"]) for entry in alike if "File" in entry)}
 
 
 def allocation_lines(cluster: Cluster, partition_name: str | None) -> list[str]:

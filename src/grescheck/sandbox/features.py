@@ -19,8 +19,10 @@ FEATURES = {
     "shards": "four shards of each GPU",
     "mps": "100 shares of MPS of each GPU",
     "affinity": "Cores= for each GPU",
+    "ranges": "one line of gres.conf for GPUs with the same type and cores, as in `File=/dev/nvidia[0-1]`",
     "threads": "two threads in each core",
     "unlike_nodes": "n2 has twice the cores and half the GPUs, and the lower Weight",
+    "idle_at_start": "State=IDLE in slurm.conf, so that a node gets jobs before it has registered",
     "by_cpu": "CR_CPU_Memory",
     "by_socket": "CR_Socket_Memory",
     "several_gpus": "MULTIPLE_SHARING_GRES_PJ, so that a job may have shards of several GPUs",
@@ -48,6 +50,7 @@ def layout_with(name: str) -> Site:
     settings: dict[str, Any] = {"def_mem_per_cpu": 100, "select_type_parameters": _consumables(features)}
     partitions: list[dict[str, Any]] = [{"name": "gpu", "default": True}]
     layout = {"name": "features", "settings": settings, "nodes": nodes, "partitions": partitions}
+    layout["sandbox"] = {"device_ranges": "ranges" in features, "idle_at_start": "idle_at_start" in features}
     if "threads" in features:
         node["threads_per_core"] = 2
     if "unlike_nodes" in features:

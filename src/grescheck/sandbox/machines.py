@@ -69,6 +69,11 @@ def changed_node(node: Node, operation: op.ChangeGres) -> Node:
     return replace(node, gres=operation.gres)
 
 
+def nodes_with_ranges(copy: SandboxCluster) -> frozenset[str]:
+    """Those for which gres.conf names several GPUs in one line."""
+    return frozenset(re.findall(r"(?im)^NodeName=(\S+) (?=.*\bName=gpu\b).*\bFile=[^\s,]+,", copy.read("gres.conf")))
+
+
 def _change_gres(operation: op.ChangeGres, copy: SandboxCluster) -> None:
     node = changed_node(copy.node(operation.node), operation)
     keys = hardware_keys(node)

@@ -9,7 +9,7 @@ from grescheck.model.history import GpuSockets
 from grescheck.model.node import Node
 from grescheck.model.units import parse_indexes
 
-_LINE = re.compile(r"Gres Name=gpu Type=(\S+) Count=1 .*?File=(\S+) (?:Cores=([\d,-]*) )?")
+_LINE = re.compile(r"Gres Name=gpu Type=(\S+) Count=(\d+) .*?File=(\S+) (?:Cores=([\d,-]*) )?")
 
 
 class ListedGpu(NamedTuple):
@@ -21,8 +21,9 @@ class ListedGpu(NamedTuple):
 def parse_listing(text: str) -> list[ListedGpu]:
     """In the order of Slurm's indexes. The Index= that it prints is only the number in a file's name."""
     return [
-        ListedGpu(tuple(files.split(",")), None if kind == "(null)" else kind, tuple(parse_indexes(cores)))
-        for kind, files, cores in _LINE.findall(text)
+        ListedGpu(tuple(own.split(",")), None if kind == "(null)" else kind, tuple(parse_indexes(cores)))
+        for kind, count, files, cores in _LINE.findall(text)
+        for own in ([files] if count == "1" else files.split(","))  # one GPU may have MultipleFiles
     ]
 
 
