@@ -75,7 +75,6 @@ def with_affinity(gpus=None, **options):
 
 
 @spec("srun(1)", "--gres-flags")
-@covers("23.02.1-enforce-binding-ignored", case="one_gpu")
 @covers("25.11.0-enforce-binding-wide-task", case="gpus_on_both_sockets")
 @cases(
     one_gpu=with_affinity(gpus=1, cpus_per_task=2, gres_flags="enforce-binding"),

@@ -109,7 +109,6 @@ def test_tres_per_task(job):
 
 
 @spec("srun(1)", "--ntasks-per-gpu")
-@covers("23.02.3-ntasks-per-gpu-layout", case="gpus_from_tasks")
 @cases(
     tasks_from_gpus=Request(nodes=1, gpus=2, ntasks_per_gpu=2),
     tasks_from_gres=Request(gres="gpu:2", ntasks_per_gpu=1),

@@ -19,6 +19,7 @@ def where_it_applies(**options):
 
 
 @covers("25.05.1-ntasks-per-gpu-with-cpus-pends", case="per_node_tasks_pend")
+@covers("23.02.3-ntasks-per-gpu-layout", case="ntasks_per_gpu_spread_refused")
 @covers("25.11.0-lone-task-not-bound", case="lone_task_is_not_bound")
 @cases(
     launchers=["srun"],

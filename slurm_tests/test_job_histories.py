@@ -49,7 +49,6 @@ def test_an_updated_job(stage, asked, update):
 
 @spec("scontrol(1)", "update job Gres")
 @covers("23.02.6-cpus-per-gpu-not-updated", case="cpus_per_gpu")
-@covers("23.02.6-gres-removed-from-job", case="memory")
 @pytest.mark.parametrize(
     ("asked", "update"),
     [
@@ -218,7 +217,6 @@ def test_one_of_two_sharing_jobs_leaves(stage, ending):
 
 
 @spec("Generic Resource Scheduling", "Sharding")
-@covers("25.05.0-backfill-of-shards")
 @needs(Feature.SHARDS)
 @history("typed+shards")
 def test_backfill_beside_shards(stage):

@@ -10,6 +10,7 @@ from grescheck.checks import (
     Request,
     Size,
     cases,
+    covers,
     expects,
     heterogeneous,
     needs,
@@ -153,6 +154,7 @@ def on_nodes_of_different_shapes(scope):
     return Request(nodes=2, gpus=min(first.gpu_count, 2) + 1, mem_per_gpu=170, nodelist=f"{first.name},{second.name}")
 
 
+@covers("23.02.6-gres-removed-from-job", case="typed")
 @cases(
     different_shapes=on_nodes_of_different_shapes,
     gres=Request(gres="gpu:2", mem_per_gpu=210),

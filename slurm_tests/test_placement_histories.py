@@ -28,7 +28,7 @@ def holds(options, on="n1", label="other"):
 @covers("23.11.6-enforce-binding-one-socket", case="cpus_per_gpu")
 @covers("24.11.1-enforce-binding-too-few-gpus", case="tasks")
 @covers("24.11.1-enforce-binding-too-few-gpus", case="tasks_per_node")
-@covers("23.02.1-enforce-binding-ignored", case="gres")
+@covers("23.02.1-enforce-binding-ignored", case="tasks")
 @covers("25.11.0-enforce-binding-sockets-per-node", case="sockets_per_node")
 @covers("25.11.0-enforce-binding-on-several-nodes", case="two_nodes")
 @covers("25.11.0-enforce-binding-wide-task", case="wide_task")
@@ -148,3 +148,31 @@ def test_a_gpu_for_each_task_with_shards(stage):
     """Six tasks that may not share a GPU go to both nodes, and leave two GPUs free."""
     tasks = runs("--ntasks=6 --tres-per-task=gres/shard:1 --gres-flags=one-task-per-sharing")
     return [tasks, holds("--gpus=2", on="")]
+
+
+@spec("Generic Resource Scheduling", "Sharding")
+@covers("23.02.2-shares-leak-per-task")
+@needs(Feature.TRES_PER_TASK)
+@history("typed+shards")
+def test_a_node_fills_up_after_shards_for_tasks(stage):
+    """Other jobs get every one of its shards, which proves that Slurm counts none as still in use."""
+    tasks = holds("--ntasks=2 --tres-per-task=gres/shard:2", label="tasks")
+    return [tasks, do.Cancel("tasks"), *(holds("--gres=shard:4", label=f"s{at}") for at in range(4))]
+
+
+@spec("srun(1)", "--gpus")
+@covers("23.02.5-fewer-tasks-than-gpus")
+@requests(two_tasks="--ntasks=2", a_task_on_each_node="--nodes=2 --ntasks-per-node=1")
+@history("typed+affinity+unlike_nodes")
+def test_few_tasks_take_all_free_gpus(stage, options):
+    """The job also gets the GPU of a socket whose cores are all busy, since it did not ask for binding."""
+    return [holds("--gres=gpu:1 --cpus-per-task=4"), runs(f"--gpus=5 --cpus-per-task=2 {options}")]
+
+
+@spec("gres.conf(5)", "File")
+@covers("25.05.1-gres-given-twice")
+@requests(per_node="--gres=gpu:4", per_task="--ntasks=4 --gpus-per-task=1", bound=f"{BOUND} --ntasks=2 --gres=gpu:4")
+@history("typed+affinity+ranges", "two_types+ranges")
+def test_a_held_gpu_of_a_range(stage, options):
+    """A job that needs all of the node waits for the one GPU that is held, and then gets each of them once."""
+    return [holds("--gres=gpu:1"), do.Submit("a", options, "n1"), do.Cancel("other"), do.Step("a")]

@@ -41,7 +41,6 @@ def all_of_two_nodes(scope):
 
 
 @spec("srun(1)", "--gpus")
-@covers("23.02.5-fewer-tasks-than-gpus", case="two_tasks")
 @covers("23.11.6-gpus-with-node-weights", case="one_node")
 @covers("24.11.0-gpus-on-unlike-nodes", case="one_task_of_two_cpus")
 @cases(
@@ -116,8 +115,8 @@ def by_default(**options):
 
 @spec("srun(1)", "--cpus-per-gpu")
 @covers("23.02.3-def-cpu-per-gpu-ignored", case="by_default")
-@covers("23.11.0-cpus-per-gpu-on-each-node", case="on_each_node")
-@covers("24.11.1-cpus-per-gpu-never-starts", case="a_task_on_each_node")
+@covers("23.11.0-cpus-per-gpu-on-each-node", case="tasks_on_each_node")
+@covers("24.11.1-cpus-per-gpu-never-starts", case="tasks_on_each_node")
 @cases(
     launchers=TWO_LAUNCHERS,
     by_default=by_default(nodes=1, ntasks=2, gpus=2),

@@ -39,14 +39,46 @@ def test_a_reservation_that_moves(stage):
 
 
 @spec("scontrol(1)", "create reservation TRES")
-@covers("23.11.6-reservation-without-cores", case="untyped+accounting")
-@covers("25.05.0-reservation-without-shards", case="typed+affinity+accounting")
 @covers("25.05.3-reserved-gpus-mixed-up", case="typed+accounting")
 @needs(Feature.RESERVED_GRES)
 @history("untyped+accounting", "typed+accounting", "typed+affinity+accounting", "typed+shards+accounting")
 def test_a_reservation_of_gpus(stage):
     """Other jobs get all GPUs but the two that are reserved, and its own jobs get those two and no more."""
     return [do.Reserve("r", "Nodes=n1 TRES=gres/gpu=2,cpu=2"), *outsiders(7), *insiders("gpu")]
+
+
+@spec("scontrol(1)", "create reservation TRES")
+@covers("25.05.0-reservation-without-shards")
+@needs(Feature.RESERVED_GRES)
+@pytest.mark.parametrize("count", [1, 3])
+@history("typed+affinity+ranges+accounting")
+def test_a_reservation_that_splits_a_socket(stage, count):
+    """Other jobs still get the GPU that shares a line of gres.conf with a reserved one."""
+    inside = do.Submit("inside", f"--reservation=r --gres=gpu:{count}", fits=True)
+    return [do.Reserve("r", f"Nodes=n1 TRES=gres/gpu={count},cpu=2"), *outsiders(9 - count), inside]
+
+
+@spec("scontrol(1)", "create reservation TRES")
+@covers("23.11.6-reservation-without-cores")
+@needs(Feature.RESERVED_GRES)
+@pytest.mark.parametrize("second", ["n1", "n2"], ids=["one_node", "two_nodes"])
+@history("untyped+accounting", "typed+affinity+accounting")
+def test_two_reservations_of_gpus(stage, second):
+    """Other jobs get the GPUs of neither, and each one's job gets its own."""
+    both = [do.Reserve(name, f"Nodes={node} TRES=gres/gpu=1,cpu=1") for name, node in (("r", "n1"), ("s", second))]
+    inside = [do.Submit(f"in_{name}", f"--reservation={name} --gres=gpu:1", fits=True) for name in "rs"]
+    return [*both, *outsiders(7), *inside]
+
+
+@spec("scontrol(1)", "create reservation TRESPerNode")
+@covers("24.05.2-reservation-cpu-count")
+@needs(Feature.RESERVED_GRES)
+@pytest.mark.parametrize("nodes", ["NodeCnt=2", "Nodes=n[1-2]"], ids=["counted", "named"])
+@history("typed+accounting")
+def test_a_reservation_on_each_node(stage, nodes):
+    """Every one of its nodes has those GPUs and CPUs for its jobs."""
+    inside = do.Submit("inside", "--reservation=r --nodes=2 --ntasks=2 --cpus-per-task=2 --gres=gpu:1", fits=True)
+    return [do.Reserve("r", f"{nodes} TRESPerNode=gres/gpu=1,cpu=2"), *outsiders(7), inside]
 
 
 @spec("scontrol(1)", "create reservation TRES")
@@ -62,7 +94,6 @@ def test_a_reservation_of_gpus_beside_jobs_that_name_a_type(stage):
 @covers("25.05.0-reservation-by-type", case="alone")
 @covers("25.05.0-reservation-by-type", case="with_cores")
 @covers("23.11.6-reservation-tres-per-node", case="per_node")
-@covers("24.05.2-reservation-cpu-count", case="per_node")
 @needs(Feature.RESERVED_GRES)
 @pytest.mark.parametrize(
     "what",
@@ -88,7 +119,6 @@ def test_a_reservation_of_a_nodes_second_type(stage):
 
 
 @spec("scontrol(1)", "create reservation TRES")
-@covers("25.05.1-gres-given-twice")
 @covers("25.05.3-reserved-gpus-mixed-up")
 @needs(Feature.RESERVED_GRES)
 @history("untyped+accounting", "typed+affinity+accounting")

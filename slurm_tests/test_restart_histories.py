@@ -3,7 +3,7 @@
 import pytest
 
 from grescheck import operations as do
-from grescheck.checks import SHARED_NODES, SITE, Feature, NotApplicable, covers, history, needs, spec
+from grescheck.checks import SHARED_NODES, SITE, Feature, NotApplicable, covers, history, needs, since, spec
 
 pytestmark = needs(SHARED_NODES)
 RELOADS = {"reconfigure": [do.Reconfigure()], "restart": [do.Restart("slurmctld"), do.Restart("slurmd")]}
@@ -63,12 +63,13 @@ def test_a_suspended_job_outlasts_a_reload(stage, reload):
 
 @spec("Generic Resource Scheduling", "Overview")
 @covers("24.11.1-allocation-after-restart")
-@history("two_types+affinity")
+@needs(since("24.11.1"))  # slurm.conf(5) advises against State=IDLE
+@history("two_types+affinity+idle_at_start")
 def test_jobs_that_start_before_their_node_registers(stage):
     """A restarted controller that has not yet heard from a node still gives out its GPUs rightly."""
     jobs = [do.Submit(kind, f"--gres=gpu:{kind}:1", "n1", "salloc") for kind in ("v100", "a100")]
     first = do.Submit("first", "--gres=gpu:a100:1", "n1", "salloc")
-    return [first, do.Silence("n1"), do.Restart("slurmctld"), *jobs, do.Wake("n1")]
+    return [first, do.Silence("n1"), do.Restart("slurmctld"), *jobs, do.Wake("n1"), do.Step("v100")]
 
 
 @spec("gres.conf(5)", "DESCRIPTION; scontrol(1) update node Gres")

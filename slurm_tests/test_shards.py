@@ -145,7 +145,6 @@ def test_a_whole_gpu_has_no_free_shards(bench, affinity):
     assert share.wait().ran
 
 
-@covers("23.02.2-shares-leak-per-task")
 @needs(Feature.TRES_PER_TASK, SANDBOX)  # early releases do not give these back
 @scenario(jobs=2, launchers=["srun"])
 def test_shards_of_tasks_come_back(bench):
