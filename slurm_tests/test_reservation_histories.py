@@ -51,8 +51,8 @@ def test_a_reservation_of_gpus(stage):
 @covers("25.05.0-reservation-without-shards")
 @needs(Feature.RESERVED_GRES)
 @pytest.mark.parametrize("count", [1, 3])
-@history("typed+affinity+ranges+accounting")
-def test_a_reservation_that_splits_a_socket(stage, count):
+@history("typed+ranges+accounting", "typed+affinity+ranges+accounting")
+def test_a_reservation_of_part_of_a_range(stage, count):
     """Other jobs still get the GPU that shares a line of gres.conf with a reserved one."""
     inside = do.Submit("inside", f"--reservation=r --gres=gpu:{count}", fits=True)
     return [do.Reserve("r", f"Nodes=n1 TRES=gres/gpu={count},cpu=2"), *outsiders(9 - count), inside]

@@ -16,6 +16,7 @@ from grescheck.model.history import Event, Out, Reservation
 from grescheck.model.request import Request
 from grescheck.model.states import JobState
 from grescheck.rules.judge import all_rules, judge
+from grescheck.rules.preconditions import is_possible
 from grescheck.rules.room_now import surely_fits
 from grescheck.target.options import TargetOptions
 from grescheck.target.sandbox import SandboxTarget
@@ -111,6 +112,16 @@ def test_a_spoilt_event_breaks_its_rule(event, rule, code, spoil):
 
 def test_cores_beside_the_gpus_keep_their_rule(event):
     assert "history.cores_beside_gpus" in {rule.id for rule in judge(bound_with_gpus_on(event, socket=0)).kept}
+
+
+def test_a_shrunk_history_does_not_change_a_reservation_that_it_no_longer_makes(event):
+    longer, new = do.Reserve("r", "Duration=700"), do.Reserve("r", "Nodes=n2")
+    made = reserved(event, {}).after
+    assert [is_possible(longer, made), is_possible(longer, event.after), is_possible(new, event.after)] == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_every_rule_is_spoilt():

@@ -68,10 +68,11 @@ def _was_given_a_type(it: Occasion) -> bool:
 
 
 def _reserves_gpus_of_a_range(it: Occasion) -> bool:
-    """Slurm keeps a line of gres.conf together only if it has Cores=, and its GPUs have no shares."""
+    """Slurm keeps a line of gres.conf together only if it has Type= or Cores=, and its GPUs have no shares."""
     now = it.event.after
     nodes = (now.cluster.node(name) for each in it.reservations for name in each.nodes if name in now.nodes_with_ranges)
-    return any(node.has_affinity and not any(item.name in SHARES_OF_A_GPU for item in node.resources) for node in nodes)
+    unshared = (node for node in nodes if not any(item.name in SHARES_OF_A_GPU for item in node.resources))
+    return any(node.gpu_types or node.has_affinity for node in unshared)
 
 
 def _reserved_cores(it: Occasion) -> list[int]:

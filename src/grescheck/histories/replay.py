@@ -73,9 +73,12 @@ def shortest(stages: Stages, stage: str, history: History, signature: Signature,
 
     def attempt(candidate: History) -> History | None:
         try:
-            return until(replay(stages, stage, candidate), signature)
+            shorter = until(replay(stages, stage, candidate), signature)
         except GrescheckError:
             return None
+        # Another kind of operation is refused for another cause.
+        is_another = shorter and signature[1] == Code.IS_ACCEPTED and type(shorter[-1]) is not type(history[-1])
+        return None if is_another else shorter
 
     def first_that_fails(candidates: Sequence[History]) -> History | None:
         for at in range(0, len(candidates), width):

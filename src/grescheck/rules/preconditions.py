@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from grescheck.model import operations as op
 from grescheck.model.gres import GPU, count_of
 from grescheck.model.history import Member, Moment, Out
@@ -17,7 +19,8 @@ def is_possible(operation: op.Operation, now: Moment) -> bool:
     if label := op.job_of(operation):
         return label in now.jobs and _suits_the_job(operation, now.jobs[label], now)
     if isinstance(operation, op.Reserve):
-        return not now.inside(operation.name)
+        has_a_size = operation.name in now.reservations or re.search(r"(?i)\b(node|corecnt|tres)", operation.what)
+        return bool(has_a_size) and not now.inside(operation.name)
     if isinstance(operation, op.EndReservation):
         return operation.name in now.reservations and not now.inside(operation.name)
     node = getattr(operation, "node", "")
