@@ -250,7 +250,7 @@ def one_of_every_gres(option, prefix=""):
 
 
 @spec("gres.conf(5)", "Name, Type")
-@covers("23.11.5-name-ends-in-gres", "24.11.1-names-forced-to-lower-case")
+@covers("23.11.5-name-ends-in-gres")
 @needs(SANDBOX)  # a site's own GRES may stand for something costly
 @expects(EITHER)
 @cases(

@@ -145,3 +145,11 @@ def test_a_job_of_two_qos_stays_under_the_one_that_it_got(stage):
         do.Submit("c", "--qos=few,other --gres=gpu:3"),
         do.Step("c"),
     ]
+
+
+@spec("gres.conf(5)", "Name")
+@covers("24.11.1-names-forced-to-lower-case")
+@history("typed")
+def test_a_gres_whose_name_has_capitals(stage):
+    """The node offers it as it was configured, and a job gets it beside its GPU."""
+    return [do.ChangeGres("n1", "gpu:a100:4,FastNet:4"), do.Submit("a", "--gres=gpu:1,FastNet:1", "n1", fits=True)]
