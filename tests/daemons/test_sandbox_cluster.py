@@ -4,7 +4,7 @@ import dataclasses
 import signal
 
 import pytest
-from support import RELEASES, RunningCluster, eventually, processes_naming
+from support import RELEASES, WITH_A_DATABASE, RunningCluster, eventually, processes_naming, running_cluster
 
 from grescheck.errors import UsageError
 from grescheck.sandbox.cluster import Daemon
@@ -96,3 +96,12 @@ def test_what_the_sandbox_does_not_have_is_refused(cluster):
         cluster.admin.restart(Daemon.SLURMD, ["n9"])
     with pytest.raises(ValueError, match="slurmdb"):
         cluster.admin.restart("slurmdb")
+
+
+def test_a_slurmdbd_that_dies_starts_again(tmp_path):
+    with running_cluster(tmp_path, WITH_A_DATABASE, "24.11") as cluster:
+        pid_file = cluster.admin.folder / "../accounting/slurmdbd.pid"
+        earlier = pid_file.read_text()
+        cluster.sandbox.isolation.send_signal(signal.SIGBUS, [pid_file])
+        eventually(lambda: pid_file.read_text() != earlier)
+        eventually(lambda: cluster.client.run("sacctmgr", "-nP", "show", "cluster").stdout.startswith("elsewhere|"))

@@ -34,7 +34,7 @@ def start_database(isolation: Isolation, mariadbd: Path, environment: Mapping[st
         "bind-address": "127.0.0.1",
         "port": DATABASE_PORT,
         "innodb-flush-log-at-trx-commit": 0,
-        "innodb-lock-wait-timeout": 10,  # 24.11's slurmdbd can block on its own locks, and only then ends and restarts
+        "innodb-lock-wait-timeout": 10,  # so that a slurmdbd that waits for itself soon ends, and starts again
         "innodb-log-file-size": "16M",
         "innodb-file-per-table": 0,
         "innodb-use-native-aio": 0,
@@ -78,7 +78,8 @@ def start_slurmdbd(isolation: Isolation, configuration: Configuration, munge_soc
     file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     # Newer MariaDB clients otherwise insist on TLS.
     environment = client.variables({"MARIADB_TLS_DISABLE_PEER_VERIFICATION": "1"})
-    # With many controllers coming and going, 24.11's has died. They wait for it, so it starts again unless we ended it.
+    # When a controller restarts, 24.11's can wait for the row that the old connection still locks, and then dies.
+    # The controllers wait for it, so it starts again unless we ended it.
     start = f"{configuration.programs}/slurmdbd -D && break"
     isolation.start_daemons(f"for _ in $(seq 12); do {start}; case $? in 137|143) break ;; esac; done &", environment)
     wait_for_start(lambda: not client.run("sacctmgr", "show", "cluster").returncode, "slurmdbd", folder)
