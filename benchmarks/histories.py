@@ -18,7 +18,10 @@ def main(runs="10", slurm="22.05"):
             command = [sys.executable, "-m", "grescheck", "run", "-m", "history", f"--slurm={slurm}", f"--out={out}"]
             last_line = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1]
             print(f"{time.monotonic() - began:.0f} s: {last_line}", flush=True)
-            outcomes[tuple((each.id, each.verdict) for each in record.load(Path(out)).results)] += 1
+            results = record.load(Path(out)).results
+            for each in (each for each in results if each.verdict.value in ("fail", "inconclusive")):
+                print(f"    {each.id}: {each.reason}", flush=True)
+            outcomes[tuple((each.id, each.verdict) for each in results)] += 1
     print(f"{max(outcomes.values())} of {runs} runs had the same verdicts")
 
 
