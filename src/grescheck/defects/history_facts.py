@@ -9,7 +9,7 @@ from grescheck.defects.occasion import Occasion
 from grescheck.defects.reservation_facts import OF_RESERVATIONS
 from grescheck.model import operations as op
 from grescheck.model.evidence import Allocation, NodeGrant
-from grescheck.model.gres import SHARES_OF_A_GPU, Gres, count_of, parse_gres
+from grescheck.model.gres import SHARES_OF_A_GPU, Gres, count_of, names_shares, parse_gres
 from grescheck.rules.claims import Code
 from grescheck.rules.history import gres_held
 from grescheck.rules.room_now import surely_fits
@@ -68,7 +68,7 @@ def _a_share_was_given_back(it: Occasion) -> bool:
     return any(
         (job.state.is_over or job.record.restarts)
         and it.node.name in (*job.allocation.node_list, job.request.nodelist)
-        and any(item.name in SHARES_OF_A_GPU for item in job.request.all_gres)
+        and names_shares(job.request.all_gres)
         for job in it.event.after.jobs.values()
     )
 
@@ -98,7 +98,7 @@ def _gives_way(it: Occasion, job: Allocation) -> bool:
 
 def _must_preempt_the_other_kind(it: Occasion) -> bool:
     """Whether it fits only once jobs give way that hold shares where it asks for whole GPUs, or the reverse."""
-    now, wants_shares = it.event.after, any(item.name in SHARES_OF_A_GPU for item in it.request.all_gres)
+    now, wants_shares = it.event.after, names_shares(it.request.all_gres)
 
     def staying(job: Allocation) -> Allocation:
         has_shares = any(item.name in SHARES_OF_A_GPU and item.count for grant in job.nodes for item in grant.gres)

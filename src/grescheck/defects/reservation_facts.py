@@ -9,7 +9,7 @@ from typing import Callable
 from grescheck.defects.occasion import Occasion
 from grescheck.model import operations as op
 from grescheck.model.evidence import NodeGrant
-from grescheck.model.gres import SHARES_OF_A_GPU, count_of
+from grescheck.model.gres import SHARES_OF_A_GPU, count_of, names_shares
 from grescheck.model.history import Member
 from grescheck.model.request import Request
 from grescheck.rules.history import arriving
@@ -71,7 +71,7 @@ def _reserves_gpus_of_a_range(it: Occasion) -> bool:
     """Slurm keeps a line of gres.conf together only if it has Type= or Cores=, and its GPUs have no shares."""
     now = it.event.after
     nodes = (now.cluster.node(name) for each in it.reservations for name in each.nodes if name in now.nodes_with_ranges)
-    unshared = (node for node in nodes if not any(item.name in SHARES_OF_A_GPU for item in node.resources))
+    unshared = (node for node in nodes if not names_shares(node.resources))
     return any(node.gpu_types or node.has_affinity for node in unshared)
 
 

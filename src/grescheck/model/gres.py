@@ -67,6 +67,11 @@ def count_of(items: Iterable[Gres], name: str = GPU, type: str | None = None) ->
     return sum(item.count for item in items if item.name == name and type in (None, item.type))
 
 
+def names_shares(items: Iterable[Gres]) -> bool:
+    """Whether shards or MPS are among the items, whatever their count."""
+    return any(item.name in SHARES_OF_A_GPU for item in items)
+
+
 def _parse_item(head: str, detail: str) -> Gres:
     words = re.sub(r"^gres[:/]", "", head).replace("=", ":").split(":")
     no_consume = "no_consume" in words[1:]

@@ -6,7 +6,7 @@ from collections import Counter
 
 from grescheck.model import hostlist
 from grescheck.model.features import meets
-from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of
+from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of, names_shares
 from grescheck.model.job import Job, Part
 from grescheck.model.release import Feature
 from grescheck.model.units import divide_up
@@ -158,7 +158,7 @@ def exist(part: Part) -> Claims:
 @rule("gpus.exclusive", "srun(1) --exclusive", needs=(Need.GPUS_BY_NODE,))
 def exclusive(part: Part) -> Claims:
     """An --exclusive job holds all the GPUs of its nodes."""
-    shares = any(item.name in SHARES_OF_A_GPU for item in part.request.all_gres)
+    shares = names_shares(part.request.all_gres)
     if part.request.exclusive and part.cluster.has(Feature.EXCLUSIVE_TAKES_ALL_GRES) and not shares:
         for node in part.nodes if not part.partition.over_subscribe.startswith("force") else ():
             yield exactly(Code.GPU_COUNT, part.cluster.node(node.name).gpu_count, node.gpu_count, node.name)

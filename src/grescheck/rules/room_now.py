@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from grescheck.model.cluster import GpuLimit
 from grescheck.model.evidence import NodeGrant
-from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of
+from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of, names_shares
 from grescheck.model.history import Member, Moment, Reservation
 from grescheck.model.node import Node
 from grescheck.model.request import Request
@@ -146,7 +146,7 @@ def _has_its_gpus(job: Member, reservation: Reservation) -> bool:
 
 def _left_of(reservation: Reservation, jobs: Sequence[Member]) -> list[Gres]:
     held = [item for job in jobs for grant in job.allocation.nodes for item in grant.gres]
-    if len(reservation.nodes) > 1 or any(item.name in SHARES_OF_A_GPU for item in held):
+    if len(reservation.nodes) > 1 or names_shares(held):
         return []
     return [Gres(GPU, item.type, item.count - count_of(held, GPU, item.type)) for item in reservation.gpus]
 

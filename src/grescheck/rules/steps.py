@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from grescheck.model.evidence import Step
-from grescheck.model.gres import SHARES_OF_A_GPU, count_of
+from grescheck.model.gres import count_of, names_shares
 from grescheck.model.job import Job
 from grescheck.model.release import Feature
 from grescheck.model.request import Request
@@ -109,7 +109,7 @@ def cpus(job: Job) -> Claims:
 @rule_on(Job, "steps.disjoint", "srun(1) --overlap")
 def disjoint(job: Job) -> Claims:
     """Steps that run at the same time share no GPU, unless one has --overlap."""
-    if any(item.name in SHARES_OF_A_GPU for request in job.requests for item in request.all_gres):
+    if any(names_shares(request.all_gres) for request in job.requests):
         return  # its steps have shares of the same GPU
     for first, second in itertools.combinations(_started(job), 2):
         if first.group == second.group and not (first.request.overlap or second.request.overlap):
