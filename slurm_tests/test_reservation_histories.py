@@ -16,7 +16,7 @@ def outsiders(count, gres="gpu:1", name="out"):
 def insiders(gres):
     """The first takes the reservation's two GPUs, and the second must not get another."""
     more = do.Submit("more", f"--reservation=r --gres={gres}:1", launcher="salloc")
-    return [do.Submit("inside", f"--reservation=r --gres={gres}:2"), more, do.Step("inside")]
+    return [do.Submit("inside", f"--reservation=r --gres={gres}:2", fits=True), more, do.Step("inside")]
 
 
 @spec("Advanced Resource Reservation Guide", "Reservation Creation, Modification, Deletion")
@@ -27,7 +27,8 @@ def test_a_reservation_of_a_node_or_cores(stage, size):
     node = stage.node_with("no job", lambda node: not node.used_cpus and node.cores > 2)
     inside = [do.Reserve("r", f"Nodes={node.name} {size}"), do.Submit("inside", "--reservation=r --gpus=1")]
     outside = do.Submit("outside", f"--gpus=1 --cpus-per-task={node.usable_cpus - node.cpus_per_core}", node.name)
-    return [*inside, outside, do.Reconfigure(), do.Cancel("inside"), do.EndReservation("r"), do.Step("outside")]
+    ended = [do.Cancel("inside"), do.EndReservation("r"), do.Step("outside")]
+    return [*inside, do.Step("inside"), outside, do.Reconfigure(), *ended]
 
 
 @spec("Advanced Resource Reservation Guide", "Reservation Modification")

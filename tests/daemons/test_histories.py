@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from support import ROOT, grescheck, job_submit, running_cluster
 
 from grescheck import operations as do
 from grescheck.errors import NotApplicable
+from grescheck.histories import administrator
 from grescheck.histories.player import Player
 from grescheck.histories.replay import Stored, replay
 from grescheck.histories.stages import Stages
@@ -96,6 +98,16 @@ def test_the_next_history_finds_the_twin_as_it_was():
     assert {(each.name, each.gres, each.state) for each in untouched} == {
         (each.name, each.gres, each.state) for each in found.values()
     }
+
+
+def test_a_job_that_the_next_operation_needs_is_waited_for(monkeypatch):
+    """No rule demands that b start. Its first QOS is full, so only the backfill scheduler starts it."""
+    monkeypatch.setattr(administrator, "_PACE", replace(administrator._PACE, for_the_scheduler=0))
+    options = "--qos=few,other --ntasks=2 --gres=gpu:3"
+    history = [do.Submit("a", options, "n1"), do.Step("a"), do.Submit("b", options, "n2"), do.Step("b")]
+    with SandboxTarget(TargetOptions(slurm="24.11")) as target, contextlib.closing(Stages(target)) as stages:
+        outcome = replay(stages, "typed+accounting", history)
+    assert (outcome.operations, outcome.violations) == (history, [])
 
 
 def test_a_failure_prints_a_script_that_shows_it(tmp_path):

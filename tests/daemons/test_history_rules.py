@@ -64,9 +64,9 @@ def seeing(event, devices):
     return replace(event, step=replace(event.step, tasks=(replace(task, variables=variables),)))
 
 
-def under_a_limit(event):
+def under_a_limit(event, gpus=1):
     settings = structs.replace(event.cluster.settings, accounting_storage_enforce="limits")
-    cluster = structs.replace(event.cluster, settings=settings, qos=(GpuLimit(name="one", max_gpus_at_once=1),))
+    cluster = structs.replace(event.cluster, settings=settings, qos=(GpuLimit(name="one", max_gpus_at_once=gpus),))
     return with_job(after(event, snapshot=replace(event.after.snapshot, cluster=cluster)), "a", record={"qos": "one"})
 
 
@@ -144,6 +144,21 @@ def test_every_rule_is_spoilt():
 )
 def test_what_fits_the_rest_of_a_node(event, options, fits):
     assert surely_fits(Request(nodelist="n1", **{"mem": 10, **options}), event.after) == fits
+
+
+@pytest.mark.parametrize(
+    ("limit", "options", "fits"),
+    [
+        (3, {"nodelist": "n2"}, True),
+        (3, {}, True),
+        (2, {}, False),
+        (3, {"nodelist": "n[1-2]"}, False),
+        (4, {"nodelist": "n[1-2]"}, True),
+        (3, {"ntasks": 2}, False),  # it may get two nodes
+    ],
+)
+def test_what_fits_under_a_limit_of_which_two_gpus_are_used(event, limit, options, fits):
+    assert surely_fits(Request(gres="gpu:1", mem=10, qos="one", **options), under_a_limit(event, limit).after) == fits
 
 
 def test_a_reservations_job_on_gpus_of_another_type_leaves_less_room(event):

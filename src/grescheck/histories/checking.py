@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Callable
 
 from grescheck.defects.hazards import hazard_of
@@ -85,8 +86,8 @@ def _play(
     player: Player, history: Sequence[op.Operation], is_the_sites: bool, inspect: Callable[[Job], None] = lambda _: None
 ) -> None:
     """`inspect` is shown each job that has started, and may end the history."""
-    for operation in _in_full(player, history, is_the_sites):
-        event = player.perform(operation)
+    for operation, then in _in_full(player, history, is_the_sites):
+        event = player.perform(operation, then)
         for started in player.outcome.jobs:
             inspect(started)
         if event and is_the_sites:
@@ -105,16 +106,22 @@ def _play(
             raise NoEvidence(f"the history cannot go on to `{operation}`, because {why}", Cause.UNDECIDABLE)
 
 
-def _in_full(player: Player, history: Sequence[op.Operation], is_the_sites: bool) -> Iterator[op.Operation]:
-    """With a new step in each job that an operation may have disturbed. At the end, all must be given back."""
-    for operation in history:
-        yield operation
+def _in_full(
+    player: Player, history: Sequence[op.Operation], is_the_sites: bool
+) -> Iterator[tuple[op.Operation, op.Operation | None]]:
+    """With a new step in each job that an operation may have disturbed. Each comes with the history's next one."""
+    for operation, then in zip_longest(history, history[1:]):
+        yield operation, then
         for label in player.now.jobs:
             is_its_own = isinstance(operation, _DISTURBS_ITS_JOB) and operation.job == label
             if is_possible(op.Step(label), player.now) and (
                 is_its_own or isinstance(operation, (*op.RELOADS, op.Wake))
             ):
-                yield op.Step(label)
+                yield op.Step(label), None
+    yield from ((operation, None) for operation in _giving_back(player, is_the_sites))
+
+
+def _giving_back(player: Player, is_the_sites: bool) -> Iterator[op.Operation]:
     for label in sorted(player.now.jobs, key=lambda label: player.now.jobs[label].state is JobState.RUNNING):
         if not player.now.jobs[label].state.is_over:
             yield op.Cancel(label)

@@ -84,14 +84,15 @@ class Player:
         self.now = self.first = watch.read()
         self._faults_at_first = judge(self.now.snapshot).violations
 
-    def perform(self, operation: op.Operation) -> Event | None:
-        """None if it makes no sense now."""
+    def perform(self, operation: op.Operation, then: op.Operation | None = None) -> Event | None:
+        """None if it makes no sense now. If the next one, `then`, needs a job to have started, that is waited for."""
         has_queue = any(job.may_start for job in self.now.jobs.values())
         now = self._watch.read() if has_queue else self.now
         if not (is_possible(operation, self.now) and is_possible(operation, now)):
             return None
         event = Event(operation, self.now, self.now, tuple(self.outcome.operations))
         self._watch.said_to_fit = operation.job if isinstance(operation, op.Submit) and operation.fits else ""
+        self._watch.next_operation = then
         try:
             event = replace(event, **self._do(operation))
             event, violations = self._judged(replace(event, after=self._settle(event)))

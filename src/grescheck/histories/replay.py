@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 
 import msgspec
 
@@ -51,8 +52,8 @@ def signature_of(violation: Violation) -> Signature:
 def replay(stages: Stages, stage: str, history: Sequence[op.Operation]) -> Outcome:
     """Operations that make no sense are skipped."""
     with stages.administrator(stage) as player:
-        for operation in history:
-            player.perform(operation)
+        for operation, then in zip_longest(history, history[1:]):
+            player.perform(operation, then)
             if player.outcome.is_spoilt:
                 break
         return player.outcome

@@ -9,12 +9,14 @@ from typing import Callable
 
 from grescheck.errors import Cause, NoEvidence
 from grescheck.histories.jobs import OwnJob
+from grescheck.model import operations as op
 from grescheck.model.cluster import Cluster
 from grescheck.model.history import GpuSockets, Member, Moment, Out, Record, Reservation
 from grescheck.model.job import Job
 from grescheck.model.scope import Scope
 from grescheck.model.snapshot import Snapshot
 from grescheck.model.states import JobState
+from grescheck.rules.preconditions import is_possible
 from grescheck.rules.room_now import overdue
 from grescheck.slurm import history_records
 from grescheck.slurm.console import Console
@@ -51,6 +53,7 @@ class Watch:
         self.gpu_sockets: dict[str, GpuSockets] = {}
         self.nodes_with_ranges: frozenset[str] = frozenset()
         self.said_to_fit = ""  # a job's label
+        self.next_operation: op.Operation | None = None
         self.started: list[Job] = []  # those that have yet to be judged
         self.shorten_delay: Callable[[OwnJob], None] = lambda _: None
         self.scheduler_passed = False  # whether it has looked at the overdue jobs, and left them
@@ -99,7 +102,7 @@ class Watch:
                     passes[label].add(now.jobs[label].record.last_considered)
                 looks, waited = min((len(passes[label]) - 1 for label in waiting), default=0), clock - quiet_since
                 self.scheduler_passed = looks >= _PASSES_TO_START
-                if late := overdue(now):
+                if late := overdue(now) or _needed_for(self.next_operation, now):
                     may_preempt_again = waited < _BETWEEN_PREEMPTIONS and _may_preempt_again(late, now)
                     if may_preempt_again:  # its victims still need their time to end
                         extra_seconds = max(extra_seconds, clock - began)
@@ -158,6 +161,13 @@ class Watch:
             snapshot = read_snapshot_of(client, self.cluster, self._sees_all_jobs, self.nodes)
         known = self.cluster.nodes_by_name
         return replace(snapshot, nodes=tuple(node for node in snapshot.nodes if node.name in known))
+
+
+def _needed_for(operation: op.Operation | None, now: Moment) -> list[str]:
+    """The job that has yet to start for it. No rule may demand that start, and it may take the backfill scheduler."""
+    if not operation or isinstance(operation, op.Submit) or is_possible(operation, now):
+        return []
+    return [label for label, job in now.jobs.items() if label == op.job_of(operation) and job.may_start]
 
 
 def _may_preempt_again(labels: list[str], now: Moment) -> bool:

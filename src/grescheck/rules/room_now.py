@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from grescheck.model import hostlist
 from grescheck.model.cluster import GpuLimit
 from grescheck.model.evidence import NodeGrant
 from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of, names_shares
@@ -55,6 +56,10 @@ def limits_of(now: Moment) -> list[tuple[str, GpuLimit, list[Member]]]:
 
 
 def _is_within_limits(request: Request, now: Moment) -> bool:
+    if request.nodes is None and (request.ntasks or 1) == 1 and not (request.in_total or request.ntasks_per_gpu):
+        # Nothing makes it spread, so its GPUs for each node are all that a limit counts.
+        named = hostlist.expand(request.nodelist or "")
+        request = request.but(nodes=max(len(named), now.partition_of(request).min_nodes, 1))
     full = set()
     for kind, limit, jobs in limits_of(now):
         at_once = sum(job.allocation.gpu_count for job in jobs) + request.least_gpus
