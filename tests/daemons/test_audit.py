@@ -218,9 +218,11 @@ def test_a_requeued_job_that_moves_to_another_partition(tmp_path, release):
     with running_cluster(tmp_path, layout("mixed"), release) as cluster:
         job = cluster.occupy("-n2", "--gpus-per-task=1", "--mem=100", "-pdef_cpu", "-wn1")
         cluster.slurm("scontrol", "requeuehold", job)
-        eventually(lambda: job in cluster.jobs("-tPD"))
+        # Its end on the node would put its start off again, and the node refuses it in that same second.
+        eventually(lambda: "JobState=PENDING" in cluster.slurm("scontrol", "show", "job", job))
+        time.sleep(1.1)
         for change in (f"update job={job} Partition=gpu", f"release {job}", f"update job={job} StartTime=now"):
-            eventually(lambda change=change: not cluster.client.run("scontrol", *change.split()).returncode)
+            cluster.slurm("scontrol", *change.split())
         eventually(lambda: job in cluster.jobs("-tR"))
         causes = {each.excused_by for each in audit(cluster).expect(0).run.audit.causes}
     assert causes == ({"requeued-job-gets-gpus-for-old-cpus"} if release == "22.05" else set())
