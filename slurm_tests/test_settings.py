@@ -1,5 +1,7 @@
 """Settings that no layout has. Each check changes a copy of one shipped layout, in the sandbox only."""
 
+import re
+
 import pytest
 
 from grescheck.checks import Need, Request, assert_value, covers, needs, scenario, since, spec
@@ -65,6 +67,71 @@ def test_restricted_cores_are_not_the_reserved_ones(bench):
     node = tied_to_sockets(bench)
     with with_restricted_cores(bench, "CpuSpecList=0"):
         assert_only_gpu_jobs_get_the_rest(bench, node, node.cores - node.gpu_count - 1, "gpu:1")
+
+
+def with_wrong_cores(bench, more, at):
+    """That one of n2's lines in gres.conf names only one core of its socket."""
+    administrator = Administrator(bench)
+    line = re.findall(r"(?m)^NodeName=n2 .*", administrator.gres_conf)[at]
+    return administrator.configured(more, administrator.gres_conf.replace(line, re.sub(r"(Cores=\d+)\S*", r"\1", line)))
+
+
+plain_and_restricted = pytest.mark.parametrize("more", ["", "RestrictedCoresPerGPU=1"], ids=["plain", "restricted"])
+
+
+@spec("gres.conf(5)", "Cores; sinfo(1) INVAL")
+@covers("25.05.3-invalid-cores-accepted", case="restricted")
+@needs(on_layout("affinity"), since("24.11.0"))
+@plain_and_restricted
+@scenario(jobs=0, launchers=["sbatch"])
+def test_a_node_that_starts_with_wrong_cores(bench, more):
+    """It is invalid, since Cores= must name whole sockets."""
+    with with_wrong_cores(bench, more, 0):
+        state = bench.node_now("n2").state
+    subject = f"the state of a node with wrong Cores= and {more or 'no further setting'}"
+    assert_value(subject, "invalid", "invalid" if "invalid_reg" in state else state)
+
+
+@spec("sbatch(1)", "--test-only; salloc(1) --immediate")
+@covers("24.11.1-job-test-on-invalid-node", case="plain")
+@covers("25.05.3-invalid-cores-crash", case="restricted")
+@needs(on_layout("affinity"), since("24.11.0"))
+@pytest.mark.parametrize("at", [0, -1], ids=["first_gpu", "last_gpu"])
+@plain_and_restricted
+@scenario(jobs=0, launchers=["sbatch"])
+def test_jobs_beside_a_node_with_wrong_cores(bench, more, at):
+    """The controller survives jobs that must wait or fit nowhere, and being asked when they would start."""
+    administrator = Administrator(bench)
+    subject = f"whether the controller survives a job beside wrong Cores= and {more or 'no further setting'}"
+    with with_wrong_cores(bench, more, at):
+        first = administrator.started_at_once("--nodelist=n1", "--gres=gpu:4", "--time=5")
+        for options in ("--nodelist=n1 --gres=gpu:1", "--nodelist=n2 --gres=gpu:1", "--gpus=9", "--gres=gpu:a100:9"):
+            assert_value(subject, True, administrator.controller_survives())
+            administrator.refusal_of(*options.split())
+            assert_value(subject, True, administrator.controller_survives())
+            administrator.started_at_once(*options.split())
+        assert_value(subject, True, administrator.controller_survives())
+        assert first
+
+
+@spec("Dynamic Nodes", "Creating Nodes")
+@covers("23.11.4-dynamic-node-autodetect", case="autodetect")
+@needs(on_layout("limits"), since("22.05.0"))
+@pytest.mark.parametrize(
+    "gpus", ["NodeName=d1 Name=gpu File=/dev/nvidia[0-1]", "AutoDetect=nvml"], ids=["files", "autodetect"]
+)
+@scenario(jobs=0, launchers=["sbatch"])
+def test_a_dynamic_node_with_gpus(bench, gpus):
+    """The controller takes a new node's GPUs from gres.conf. It cannot detect them, and survives being asked to."""
+    administrator = Administrator(bench)
+    with administrator.configured(MaxNodeCount="9", PrivateData="cloud"):
+        administrator.replace_gres_conf(gpus)
+        said = administrator.scontrol("create", "NodeName=d1", "CPUs=4", "RealMemory=1000", "Gres=gpu:2", "State=CLOUD")
+        assert_value(
+            f"whether the controller survives a new node under {gpus}", True, administrator.controller_survives(), said
+        )
+        if "File=" in gpus:
+            assert (said, bench.node_now("d1").gpu_count) == ("", 2)
 
 
 @spec("srun(1)", "--gres-flags=enforce-binding")
@@ -134,3 +201,23 @@ def test_limits_of_two_qos(bench):
     with administrator.configured(AccountingStorageEnforce="associations,limits", PartitionName="DEFAULT QOS=of_all"):
         taken = tuple(count for count in (1, 2) if not administrator.refusal_of("--qos=of_one", f"--gres=gpu:{count}"))
     assert_value("GPU counts that the job's QOS lets in beside the partition's", (1,), taken)
+
+
+@spec("sacctmgr(1)", "UsageFactor, GrpTRESRunMins")
+@covers("23.11.7-run-minutes-usage-factor")
+@needs(on_layout("limits"))
+@scenario(jobs=0, launchers=["sbatch"])
+def test_gpu_minutes_under_a_usage_factor(bench):
+    """A job whose time limit is lowered gives back the GPU minutes that it was charged, factor and all."""
+    administrator = Administrator(bench)
+    limit = ("UsageFactor=4", "GrpTRESRunMins=gres/gpu=1000", "Flags=UsageFactorSafe")
+    administrator.change_accounting("add", "qos", "fourfold", *limit)
+
+    def start(minutes):
+        return administrator.started_at_once("--qos=fourfold", "--gres=gpu:1", f"--time={minutes}")
+
+    with administrator.configured(AccountingStorageEnforce="associations,limits"):
+        assert (first := start(240))
+        assert not start(200)
+        assert not administrator.scontrol("update", f"JobId={first}", "TimeLimit=5")
+        assert_value("whether a job starts on the GPU minutes that another gave back", True, bool(start(200)))

@@ -58,13 +58,21 @@ def test_strict_turns_known_into_fail(tmp_path):
     assert "fail" in grescheck(*arguments, "--strict", cwd=tmp_path).expect(1).verdicts().values()
 
 
+ASSERTIONS_ON_EVERY_CHANGE = {("22.05", "limits"), ("24.11", "affinity")}
+
+
 @pytest.mark.parametrize(
-    "release", [each if each == "22.05" else pytest.param(each, marks=pytest.mark.exhaustive) for each in RELEASES]
+    ("release", "layout"),
+    [
+        pytest.param(*pair, marks=() if pair in ASSERTIONS_ON_EVERY_CHANGE else pytest.mark.exhaustive)
+        for pair in (*((each, "limits") for each in RELEASES), ("24.11", "affinity"), ("26.05", "affinity"))
+    ],
 )
-def test_each_entry_for_an_assertion_shows_where_it_says(tmp_path, release):
+def test_each_entry_for_an_assertion_shows_where_it_says(tmp_path, release, layout):
     entries = [each for each in known_defects() if each.is_of_an_assertion]
-    assert {each.layout for each in entries} == {"limits"}
+    assert {each.layout for each in entries} == {"limits", "affinity"}
+    entries = [each for each in entries if each.layout == layout]
     names = " or ".join(each.reproducer.split()[-1] for each in entries)
-    run = grescheck("run", "--layout=limits", "-k", names, cwd=tmp_path, release=release).expect(0).run
+    run = grescheck("run", "--layout", layout, "-k", names, cwd=tmp_path, release=release).expect(0).run
     shown = {finding.excused_by for result in run.results for finding in result.findings}
     assert shown == {each.id for each in entries if each.is_in(run.cluster.version)}

@@ -10,9 +10,13 @@ from grescheck.errors import NotApplicable
 from grescheck.jobs.scenario import Bench, scenario_of
 from grescheck.model.history import GpuSockets
 from grescheck.model.node import Node
-from grescheck.slurm import control, limits
+from grescheck.polling import poll
+from grescheck.slurm import control, limits, messages
+from grescheck.slurm.client import failure
 from grescheck.slurm.gres_listing import sockets_of_gpus
 from grescheck.target.sandbox import SandboxTarget
+
+_TIME_TO_DIE = 10  # seconds
 
 
 class Administrator:
@@ -25,8 +29,16 @@ class Administrator:
             raise NotApplicable("it runs only on an idle shipped layout")
         self._copy = target.copy_behind(self._scenario.connection)
 
+    @property
+    def gres_conf(self) -> str:
+        return self._copy.read("gres.conf")
+
+    def replace_gres_conf(self, text: str) -> None:
+        """Inside `configured`. No daemon is told."""
+        self._copy.write({"gres.conf": text})
+
     @contextlib.contextmanager
-    def configured(self, on_every_node: str = "", **settings: str) -> Iterator[None]:
+    def configured(self, on_every_node: str = "", gres_conf: str = "", **settings: str) -> Iterator[None]:
         """Starts the cluster afresh with these keys of slurm.conf. After the block it is as the layout has it."""
         text = self._copy.read("slurm.conf")
         for key, value in settings.items():
@@ -34,7 +46,7 @@ class Administrator:
         text = re.sub(r"(?m)^NodeName=.*", lambda line: f"{line[0]} {on_every_node}", text)
         try:
             self._copy.stop_all()
-            self._copy.write({"slurm.conf": text})
+            self._copy.write({"slurm.conf": text, "gres.conf": gres_conf or self.gres_conf})
             self._copy.start_all(forget_jobs=True)
             yield
         finally:
@@ -48,6 +60,23 @@ class Administrator:
         """Why the controller would not take a batch job with these options. Empty if it would."""
         done = self._copy.client.run("sbatch", "--test-only", *options, "--wrap=:")
         return (done.stderr or "no message") if done.returncode else ""
+
+    def started_at_once(self, *options: str) -> str:
+        """Inside `configured`, which ends the job. Returns its id, or nothing if it could not start."""
+        said = self._copy.client.run("salloc", "--no-shell", "--immediate", *options).stderr
+        if messages.OUTAGE.search(said) and self.controller_survives():
+            raise failure("salloc failed", said)
+        return "".join(re.findall(r"Granted job allocation (\d+)", said))
+
+    def scontrol(self, *arguments: str) -> str:
+        """Returns the words with which it was refused."""
+        done = self._copy.client.run("scontrol", *arguments)
+        return (done.stderr or done.stdout or "no message").strip() if done.returncode else ""
+
+    def controller_survives(self) -> bool:
+        """A crashed controller's connections close before it is gone."""
+        answers = self._copy.controller_lives() and not self.scontrol("show", "partitions")
+        return answers or not poll(lambda: not self._copy.controller_lives(), _TIME_TO_DIE)
 
     def change_accounting(self, *arguments: str) -> None:
         control.change_accounting(self._copy.client, *arguments)
