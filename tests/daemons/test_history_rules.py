@@ -122,6 +122,7 @@ def test_a_shrunk_history_does_not_change_a_reservation_that_it_no_longer_makes(
         False,
         True,
     ]
+    assert is_possible(do.Reserve("r", "PartitionName=gpu Flags=PART_NODES"), event.after)
 
 
 def test_every_rule_is_spoilt():
@@ -167,7 +168,6 @@ def test_a_reservations_job_on_gpus_of_another_type_leaves_less_room(event):
     assert [surely_fits(Request(nodelist="n1", gres=f"gpu:a100:{n}", mem=10), now) for n in (1, 2)] == [True, False]
 
 
-@pytest.mark.slow
 def test_a_second_round_of_preemption_is_waited_for():
     history = (
         do.Submit("whole", "--partition=cancel --gres=gpu:1", "n1", "salloc"),

@@ -4,7 +4,7 @@ import pytest
 
 from grescheck import operations as do
 from grescheck.errors import UsageError
-from grescheck.histories.replay import Stored
+from grescheck.histories.replay import Stored, may_have_the_same_cause
 from grescheck.histories.shrinking import shrink
 from grescheck.model.operations import request_of
 from grescheck.sandbox.layouts import load_layout
@@ -56,3 +56,11 @@ def test_sandboxctl_refuses_other_words(words):
 def test_a_layout_of_features_that_do_not_exist(name, problem):
     with pytest.raises(UsageError, match=problem):
         load_layout(f"with:{name}")
+
+
+def test_a_refusal_is_not_shrunk_to_that_of_another_kind_of_operation():
+    job, reservation = do.Submit("a", "--gpus=1"), do.Reserve("r", "Nodes=n1")
+    refused, starts = ("history.accepted", "is_accepted", ""), ("history.fitting_job_starts", "starts", "")
+    assert may_have_the_same_cause((job,), (reservation, job), refused)
+    assert not may_have_the_same_cause((reservation,), (reservation, job), refused)
+    assert may_have_the_same_cause((job,), (job, reservation), starts)

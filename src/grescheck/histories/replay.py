@@ -65,6 +65,11 @@ def until(outcome: Outcome, signature: Signature) -> History | None:
     return (*event.past, event.operation) if event else None
 
 
+def may_have_the_same_cause(shorter: History, history: History, signature: Signature) -> bool:
+    """Every refusal has one signature, but another kind of operation is refused for another cause."""
+    return signature[1] != Code.IS_ACCEPTED or type(shorter[-1]) is type(history[-1])
+
+
 def shortest(stages: Stages, stage: str, history: History, signature: Signature, seconds: float, width: int) -> History:
     """`width` candidates are tried at a time. None is begun after that many seconds."""
     if signature[1] in (Code.IS_ACCEPTED, Code.STARTS) and getattr(history[-1], "fits", False):
@@ -77,9 +82,7 @@ def shortest(stages: Stages, stage: str, history: History, signature: Signature,
             shorter = until(replay(stages, stage, candidate), signature)
         except GrescheckError:
             return None
-        # Another kind of operation is refused for another cause.
-        is_another = shorter and signature[1] == Code.IS_ACCEPTED and type(shorter[-1]) is not type(history[-1])
-        return None if is_another else shorter
+        return shorter if shorter and may_have_the_same_cause(shorter, history, signature) else None
 
     def first_that_fails(candidates: Sequence[History]) -> History | None:
         for at in range(0, len(candidates), width):

@@ -11,6 +11,7 @@ from grescheck.model.release import Feature
 from grescheck.model.states import JobState, Launcher
 
 _RUNNING, _PENDING, _SUSPENDED = JobState.RUNNING, JobState.PENDING, JobState.SUSPENDED
+_SIZE_OF_A_RESERVATION = re.compile(r"(?i)\b(node|corecnt|tres|partition|licenses)")
 
 
 def is_possible(operation: op.Operation, now: Moment) -> bool:
@@ -19,7 +20,7 @@ def is_possible(operation: op.Operation, now: Moment) -> bool:
     if label := op.job_of(operation):
         return label in now.jobs and _suits_the_job(operation, now.jobs[label], now)
     if isinstance(operation, op.Reserve):
-        has_a_size = operation.name in now.reservations or re.search(r"(?i)\b(node|corecnt|tres)", operation.what)
+        has_a_size = operation.name in now.reservations or _SIZE_OF_A_RESERVATION.search(operation.what)
         return bool(has_a_size) and not now.inside(operation.name)
     if isinstance(operation, op.EndReservation):
         return operation.name in now.reservations and not now.inside(operation.name)
