@@ -28,8 +28,9 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if "exhaustive" not in config.option.markexpr:
         items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
-    items.sort(key=lambda item: (_ORDER.index(item.path.parent.name), not item.get_closest_marker("slow")))
+    items.sort(key=lambda item: _ORDER.index(item.path.parent.name))
     # Two of these at a time fill the cores. More would only make Slurm's own time limits run out.
+    # Those that mostly wait are in a group of their own, which runs beside these two.
     turns = itertools.cycle(["first", "second"])
     for item in (item for item in items if item.path.parent.name == "suite"):
         if not item.get_closest_marker("xdist_group"):

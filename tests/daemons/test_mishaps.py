@@ -39,7 +39,6 @@ def has_finished_jobs(cluster):
     return len(cluster.jobs("-t", "CD")) >= 4
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("outage", ["restarted", "frozen"])
 def test_a_passing_outage_is_waited_out_and_no_job_is_sent_twice(cluster, outage):
     with cluster.started("run", *MANY, "--queue-timeout=40") as process:
@@ -104,7 +103,6 @@ def test_no_command_blames_what_goes_wrong_across_a_restart(tmp_path, arguments)
         cluster.grescheck(*arguments).expect(1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("pid_file", ["slurmctld.pid", "../munged.pid"])
 def test_a_lasting_outage_is_inconclusive_and_keeps_what_finished(cluster, pid_file):
     with cluster.started("run", *MANY, "--queue-timeout=3") as process:
@@ -116,7 +114,6 @@ def test_a_lasting_outage_is_inconclusive_and_keeps_what_finished(cluster, pid_f
     assert "grescheck cleanup" in done.output
 
 
-@pytest.mark.slow
 def test_a_dead_slurmd_is_inconclusive(cluster):
     cluster.admin.send_signal(signal.SIGKILL, Daemon.SLURMD, ["big1"])
     done = cluster.grescheck("run", "-m", "sweep", "--queue-timeout=2").expect(10)

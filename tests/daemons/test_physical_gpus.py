@@ -218,7 +218,6 @@ def test_a_node_is_swept_in_pieces_where_jobs_must_be_small(tmp_path):
         assert "needs --max-jobs=4" in cluster.grescheck(*SWEEP, "--max-jobs=2", "--nodelist=n1").output
 
 
-@pytest.mark.slow
 def test_the_sweep_stays_within_a_qos_limit(tmp_path):
     def limited(*limits):
         cluster.slurm("sacctmgr", "-i", "modify", "qos", "normal", "set", *limits)

@@ -91,7 +91,6 @@ def test_nodelist_and_reservation_confine_the_jobs(cluster):
         assert set(cluster.slurm("squeue", "-h", "-t", "all", "-j", ids, "-o", "%N").split()) == {node}
 
 
-@pytest.mark.slow
 def test_a_job_that_pends_by_a_known_defect_is_known_only_beside_idle_nodes(tmp_path):
     arguments = ("run", "-k", "test_options_together and srun-overcommitted_with_cpus", "--nodelist=big1")
     with running_cluster(tmp_path, release="24.11") as cluster:

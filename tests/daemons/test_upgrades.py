@@ -36,7 +36,6 @@ def test_repeat_reports_a_varying_verdict_as_flaky(tmp_path):
     assert "flaky: test_uneven_split[srun-three_on_two_nodes]: pass, fail, pass" in done.output
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "verdict"), [("20.11", "22.05", "pass"), ("22.05", "24.11", "not applicable. Slurm does not allow")]
 )

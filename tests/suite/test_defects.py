@@ -15,6 +15,8 @@ from grescheck.results.verdicts import Assessor
 from grescheck.rules import wording
 from grescheck.rules.judge import judge
 
+pytestmark = pytest.mark.xdist_group("waiting")
+
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_each_entry_shows_where_it_says_whatever_our_wording(release, monkeypatch):

@@ -22,6 +22,7 @@ LAYOUT_OF_THE_BASELINE = {"20.11": "threads", "22.05": "multi_type", "24.11": "m
 @pytest.mark.parametrize(
     "release", [each if each == "24.11" else pytest.param(each, marks=pytest.mark.exhaustive) for each in RELEASES]
 )
+@pytest.mark.xdist_group("second")
 def test_histories_pass_and_are_new_coverage_for_a_released_baseline(tmp_path, release):
     layout = LAYOUT_OF_THE_BASELINE[release]
     run = grescheck("run", "-m", "history", "--layout", layout, cwd=tmp_path, release=release).expect(0).run

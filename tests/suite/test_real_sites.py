@@ -25,6 +25,7 @@ def failures(done):
 @pytest.mark.parametrize(
     ("site", "release"), [case(site != "gigabytes", site, release) for site, release in sorted(SITES_ON_EVERY_CHANGE)]
 )
+@pytest.mark.xdist_group("waiting")
 def test_a_healthy_site_is_green_with_srun(tmp_path, site, release):
     with running_site(tmp_path, site, release) as cluster:
         # With a short --queue-timeout, our other jobs leave no time to see that one pends by a known defect.
