@@ -13,7 +13,7 @@ from typing import NoReturn
 from grescheck import __version__, arguments, output
 from grescheck.errors import ExitCode, GrescheckError
 from grescheck.files import COMPARISON_FORMS
-from grescheck.signals import interruptible
+from grescheck.signals import follows_an_interrupt, interruptible
 
 _EXIT_CODES = (
     "exit codes: 0 passed, 1 failed, 2 interrupted, 3 our own error, 4 usage, 5 nothing selected, 10 inconclusive"
@@ -57,9 +57,9 @@ def _run(words: list[str]) -> int:
         if not output.is_lost():
             print("grescheck: interrupted", file=sys.stderr)
         return ExitCode.INTERRUPTED
-    except Exception:  # Python's own exit code, 1, would read as a failed check
+    except Exception as error:  # Python's own exit code, 1, would read as a failed check
         sys.excepthook(*sys.exc_info())
-        return ExitCode.INTERNAL_ERROR
+        return ExitCode.INTERRUPTED if follows_an_interrupt(error) else ExitCode.INTERNAL_ERROR
 
 
 def _parser() -> argparse.ArgumentParser:
