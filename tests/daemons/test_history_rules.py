@@ -110,6 +110,26 @@ def test_a_spoilt_event_breaks_its_rule(event, rule, code, spoil):
     assert (f"history.{rule}", code) in {(each.rule.id, each.claim.code) for each in judge(spoil(event)).violations}
 
 
+def broken_codes(event):
+    return {each.claim.code for each in judge(event).violations}
+
+
+@pytest.mark.parametrize(("second", "codes"), [(1, set()), (2, {"gpus_beside_reservation"})])
+def test_two_reservations_must_both_fit_beside_two_held_gpus(event, second, codes):
+    first = Reservation(
+        ("n1",), {"n1": (7,)}, (Gres("gpu", "a100", 1), Gres("gpu", None, 1)), "gres/gpu=1,gres/gpu:a100=1"
+    )
+    other = Reservation(("n1",), {"n1": (6,)}, (Gres("gpu", None, second),), f"gres/gpu={second}")
+    assert broken_codes(after(event, reservations={"r": first, "s": other})) == codes
+
+
+@pytest.mark.parametrize(("cores", "exclusive", "is_beyond"), [(8, True, False), (8, False, True), (7, True, True)])
+def test_only_a_job_that_has_its_node_alone_may_have_more_than_the_reserved_gpus(event, cores, exclusive, is_beyond):
+    inside = with_job(event, "a", request=Request(reservation="r", exclusive=exclusive))
+    codes = broken_codes(reserved(inside, {"n1": tuple(range(cores))}, (Gres("gpu", None, 1),)))
+    assert ("gpus_in_reservation" in codes) == is_beyond
+
+
 def test_cores_beside_the_gpus_keep_their_rule(event):
     assert "history.cores_beside_gpus" in {rule.id for rule in judge(bound_with_gpus_on(event, socket=0)).kept}
 

@@ -80,6 +80,11 @@ class Reservation:
     tres: str = ""  # as Slurm shows them
     was_replaced: bool = False  # whether Slurm has moved it to other nodes
 
+    @property
+    def gpu_count(self) -> int:
+        """A count without a type takes in those with one."""
+        return max(sum(item.count for item in self.gpus if bool(item.type) == typed) for typed in (True, False))
+
 
 @dataclass(frozen=True)
 class Moment:

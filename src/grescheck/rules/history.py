@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from grescheck.model import operations as op
 from grescheck.model.evidence import NodeGrant, Outcome
-from grescheck.model.gres import GPU, SHARES_OF_A_GPU, count_of, parse_gres, parse_tres
-from grescheck.model.history import Event, Member, Out
+from grescheck.model.gres import GPU, SHARES_OF_A_GPU, Gres, count_of, parse_gres, parse_tres
+from grescheck.model.history import Event, Member, Moment, Out, Reservation
 from grescheck.model.states import JobState, Launcher
 from grescheck.rules.claims import Claim, Claims, Code, between, claim, exactly
 from grescheck.rules.devices import stays_within
@@ -225,7 +225,8 @@ def reservation_holds(event: Event) -> Claims:
             cores = {cpu // node.threads_per_core for cpu in each.grant.cpu_ids}
             taken = tuple(sorted(cores.intersection(reservation.cores.get(node.name, cores))))
             yield exactly(Code.RESERVED_CORES, (), taken, node.name, subject=name)
-        inside = [grant for job in now.inside(name) for grant in job.allocation.nodes]
+        grants = ((job, grant) for job in now.inside(name) for grant in job.allocation.nodes)
+        inside = [grant for job, grant in grants if not _is_owed_all_gpus(job, grant, reservation, now)]
         for item in reservation.gpus:
             exist = sum(count_of(now.cluster.node(node).resources, GPU, item.type) for node in reservation.nodes)
             held = sum(count_of(each.grant.gres, GPU, item.type) for each in others)
@@ -242,6 +243,26 @@ def reservation_holds(event: Event) -> Claims:
             yield claim(
                 Code.RESERVED_NODES, grant.name in reservation.nodes, reservation.nodes, grant.name, subject=name
             )
+    yield from _reserved_together(now)
+
+
+def _is_owed_all_gpus(job: Member, grant: NodeGrant, reservation: Reservation, now: Moment) -> bool:
+    """sbatch(1) gives an --exclusive job all GRES of its node, which it can have if all cores are reserved."""
+    reserved, node = reservation.cores.get(grant.name, ()), now.cluster.node(grant.name)
+    return bool(job.request.exclusive) and len(reserved) == node.cores
+
+
+def _reserved_together(now: Moment) -> Claims:
+    """Each of a node's reservations may leave room for the other jobs, though all together do not."""
+    for node in now.cluster.nodes:
+        here = {name: each for name, each in now.reservations.items() if each.gpus and each.nodes == (node.name,)}
+        if len(here) > 1:
+            inside = {job.allocation.job_id for name in here for job in now.inside(name)}
+            others = (each for each in now.snapshot.holdings_on(node.name) if each.job.job_id not in inside)
+            held = sum(each.grant.gpu_count for each in others if each.job.state in (_RUNNING, _SUSPENDED))
+            left = node.gpu_count - sum(each.gpu_count for each in here.values())
+            about = {"subject": " and ".join(here), "gres": Gres(GPU, None, node.gpu_count - left)}
+            yield between(Code.GPUS_BESIDE_RESERVATION, 0, left, held, node.name, **about)
 
 
 @rule_on(Event, "history.limit_holds", "Resource Limits: MaxTRESPerUser, GrpTRES")
