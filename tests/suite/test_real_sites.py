@@ -10,7 +10,8 @@ from grescheck.results.record import Verdict
 from grescheck.sandbox.patterns import PATTERNS
 
 SITES_ON_EVERY_CHANGE = {("block_distribution", "22.05"), ("no_real_memory", "24.11"), ("gigabytes", "26.05")}
-PATTERNS_ON_EVERY_CHANGE = {("22.05", "lopsided"): "one_task_no_cores", ("26.05", "holes"): "untyped"}
+PATTERNS_ON_EVERY_CHANGE = {("26.05", "holes"): "untyped"}
+LAYOUT_OF_A_PATTERN = {**PATTERNS_ON_EVERY_CHANGE, ("22.05", "lopsided"): "one_task_no_cores"}
 LAYOUTS = itertools.cycle(("untyped", "threads", "mixed", "one_task_no_cores", "multi_type"))
 
 
@@ -76,7 +77,7 @@ def test_a_combination_of_settings_has_no_failure_beside_other_jobs(tmp_path, se
 @pytest.mark.parametrize(
     ("release", "pattern", "layout"),
     [
-        case(pair in PATTERNS_ON_EVERY_CHANGE, *pair, PATTERNS_ON_EVERY_CHANGE.get(pair, layout))
+        case(pair in PATTERNS_ON_EVERY_CHANGE, *pair, LAYOUT_OF_A_PATTERN.get(pair, layout))
         for pair, layout in zip(itertools.product(RELEASES, PATTERNS), LAYOUTS)
     ],
 )
