@@ -79,6 +79,11 @@ def _reserved_cores(it: Occasion) -> list[int]:
     return [core for each in it.event.after.reservations.values() for core in each.cores.get(it.node.name, ())]
 
 
+def _gpus_are_reserved_with_every_core(it: Occasion) -> bool:
+    of_gpus = (each for each in it.event.after.reservations.values() if each.gpus)
+    return any(len(each.cores.get(it.node.name, ())) == it.node.cores for each in of_gpus)
+
+
 def _a_socket_is_reserved(it: Occasion) -> bool:
     by_socket = Counter(core // it.node.cores_per_socket for core in set(_reserved_cores(it)))
     return it.node.cores_per_socket in by_socket.values()
@@ -86,6 +91,7 @@ def _a_socket_is_reserved(it: Occasion) -> bool:
 
 OF_RESERVATIONS: dict[str, Callable[[Occasion], object]] = {
     "those_reserved_twice": lambda it: tuple(core for core in it.claim.actual if _reserved_cores(it).count(core) > 1),
+    "gpus_are_reserved_with_every_core": _gpus_are_reserved_with_every_core,
     "a_socket_is_reserved": _a_socket_is_reserved,
     "a_reserved_node_was_replaced": lambda it: any(each.was_replaced for each in it.reservations),
     "reserves_a_later_type": _reserves_a_later_type,
