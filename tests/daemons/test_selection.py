@@ -101,7 +101,8 @@ def test_a_sites_own_checks_run_together_with_ours(cluster, choice):
 def test_a_package_beside_the_suite_is_selected_by_its_name(tmp_path):
     """As in an installed copy, where both lie in one folder."""
     for name in ("src", "slurm_tests", "config", "fixtures/clusters"):
-        shutil.copytree(ROOT / name, tmp_path / "suite" / name)
+        # Other tests write bytecode meanwhile, through files that come and go.
+        shutil.copytree(ROOT / name, tmp_path / "suite" / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pytest.ini", "conftest.py"):
         shutil.copy(ROOT / name, tmp_path / "suite")
     (tmp_path / "ours").mkdir()
