@@ -30,7 +30,7 @@ from grescheck.target.connection import Connection
 
 _PACE = Pace(longest_pause=0.5, for_the_scheduler=2, for_a_start=10, for_a_change=30)
 _JOB_MINUTES = 60
-_TIME_TO_DIE = 3  # seconds; its connections close before a crashed controller is gone
+_TIME_TO_DIE = 3  # seconds
 _TIME_TO_REPLACE = 8  # seconds
 _TIME_TO_SUSPEND = 2.5  # seconds; slurmd stops the processes 2 s after it has warned them
 _OUT_AFTER = {op.Drain: Out.DRAINED, op.LoseNode: Out.LOST, op.Silence: Out.SILENT}
@@ -55,7 +55,7 @@ class Administrator(Player):
 
     def _has_died(self, error: NoEvidence) -> bool:
         is_silent = error.cause in (Cause.CONTROLLER_DIED, Cause.OUTAGE, Cause.NO_ANSWER, Cause.COMMAND_FAILED)
-        self._connection.is_dead = is_silent and bool(poll(lambda: not self._copy.controller_lives(), _TIME_TO_DIE))
+        self._connection.is_dead = is_silent and self._copy.controller_dies_within(_TIME_TO_DIE)
         return self._connection.is_dead
 
     def _do(self, operation: op.Operation) -> dict[str, Any]:

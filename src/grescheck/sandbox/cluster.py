@@ -128,6 +128,10 @@ class SandboxCluster:
             return False
         return True
 
+    def controller_dies_within(self, seconds: float) -> bool:
+        """A crashed controller's connections close before it is gone."""
+        return bool(poll(lambda: not self.controller_lives(), seconds))
+
     def node(self, name: str) -> Node:
         """As the layout has it."""
         return self._configuration.layout.node(self._node_names([name])[0])

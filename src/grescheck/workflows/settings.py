@@ -6,13 +6,11 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from grescheck.errors import NotApplicable
+from grescheck.errors import Cause, NoEvidence, NotApplicable
 from grescheck.jobs.scenario import Bench, scenario_of
 from grescheck.model.history import GpuSockets
 from grescheck.model.node import Node
-from grescheck.polling import poll
-from grescheck.slurm import control, limits, messages
-from grescheck.slurm.client import failure
+from grescheck.slurm import control, limits
 from grescheck.slurm.gres_listing import sockets_of_gpus
 from grescheck.target.sandbox import SandboxTarget
 
@@ -61,12 +59,14 @@ class Administrator:
         done = self._copy.client.run("sbatch", "--test-only", *options, "--wrap=:")
         return (done.stderr or "no message") if done.returncode else ""
 
-    def started_at_once(self, *options: str) -> str:
-        """Inside `configured`, which ends the job. Returns its id, or nothing if it could not start."""
-        said = self._copy.client.run("salloc", "--no-shell", "--immediate", *options).stderr
-        if messages.OUTAGE.search(said) and self.controller_survives():
-            raise failure("salloc failed", said)
-        return "".join(re.findall(r"Granted job allocation (\d+)", said))
+    def started_at_once(self, *options: str) -> int | None:
+        """Inside `configured`, which ends the job. Returns its id, or None if it could not start."""
+        try:
+            return control.allocate(self._copy.client, options)
+        except NoEvidence as error:
+            if error.cause is Cause.COMMAND_FAILED or (error.cause is Cause.OUTAGE and not self.controller_survives()):
+                return None
+            raise
 
     def scontrol(self, *arguments: str) -> str:
         """Returns the words with which it was refused."""
@@ -74,9 +74,8 @@ class Administrator:
         return (done.stderr or done.stdout or "no message").strip() if done.returncode else ""
 
     def controller_survives(self) -> bool:
-        """A crashed controller's connections close before it is gone."""
         answers = self._copy.controller_lives() and not self.scontrol("show", "partitions")
-        return answers or not poll(lambda: not self._copy.controller_lives(), _TIME_TO_DIE)
+        return answers or not self._copy.controller_dies_within(_TIME_TO_DIE)
 
     def change_accounting(self, *arguments: str) -> None:
         control.change_accounting(self._copy.client, *arguments)
